@@ -1,0 +1,1 @@
+//! Records GPU work and replays it from a snapshot of device memory.

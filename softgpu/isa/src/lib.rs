@@ -1,0 +1,1 @@
+//! An interpreter for gfx942 machine code.

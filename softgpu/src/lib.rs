@@ -1,0 +1,1 @@
+//! A software gfx942 beneath the real ROCm runtimes.
