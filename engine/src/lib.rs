@@ -6,6 +6,7 @@ pub mod counting;
 pub mod filter;
 pub mod gpu;
 pub mod operation;
+pub mod probe;
 pub mod reason;
 pub mod results;
 pub mod settings;

@@ -1,0 +1,38 @@
+//! The rows of a back end's table of hooked calls.
+
+use rangereplay_engine::reason::{Cause, Reason};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// Its work joins the recording, and is replayed.
+    Record,
+    /// It changes what we know of memory, code or queues.
+    Track,
+    /// It only waits while a replay holds the agent.
+    Wait,
+    /// It ends the segment, and runs once.
+    Split(Cause),
+    /// It is watched, and never held up.
+    Pass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hook {
+    /// The vendor's name for the call.
+    pub name: &'static str,
+    pub policy: Policy,
+    /// Why, where the policy does not explain itself.
+    pub note: &'static str,
+}
+
+impl Hook {
+    pub const fn new(name: &'static str, policy: Policy, note: &'static str) -> Self {
+        Self { name, policy, note }
+    }
+
+    /// What the results say when this call runs once.
+    pub fn reason(&self) -> Reason {
+        let cause = if let Policy::Split(cause) = self.policy { cause } else { Cause::UnknownCall };
+        Reason::new(cause, self.name)
+    }
+}
