@@ -1,6 +1,6 @@
 //! Why a dispatch did not reach its end.
 
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum Error {
     #[error("page fault on a {} of address {address:#x}", if *.write { "write" } else { "read" })]
     PageFault { address: u64, write: bool },

@@ -1,35 +1,29 @@
 //! An interpreter for gfx942 machine code.
+//!
+//! ROCm's own disassembler turns code into text, so there are no encoding tables here. `decode`
+//! parses that text, `instructions` lowers each instruction to a few `op::Op`s over whole
+//! 64-lane registers, and `interpreter` schedules waves over the cached basic blocks.
 
+#![allow(
+    clippy::cast_possible_truncation,
+    clippy::cast_possible_wrap,
+    clippy::cast_sign_loss,
+    reason = "instructions are defined by truncating and reinterpreting register bits"
+)]
+
+mod decode;
 mod dispatch;
 mod error;
+mod format;
+mod instructions;
+mod interpreter;
+mod launch;
+mod memory;
+mod op;
 mod statistics;
-
-use std::sync::atomic::AtomicBool;
+mod wave;
 
 pub use dispatch::{Device, Dispatch, Span};
 pub use error::Error;
+pub use interpreter::Interpreter;
 pub use statistics::{Class, Statistics};
-
-/// Runs the dispatches of one queue, and keeps their decoded code.
-#[derive(Default)]
-pub struct Interpreter {}
-
-impl Interpreter {
-    /// Drops all decoded code. Call it when other code may have been loaded at a known address.
-    pub fn invalidate_code(&mut self) {}
-
-    /// Runs a kernel to its end, or until `stop` is set. `retire` gets each finished workgroup's
-    /// position in the grid (x fastest) and what it executed.
-    pub fn run(
-        &mut self,
-        dispatch: &Dispatch,
-        _device: &dyn Device,
-        _stop: &AtomicBool,
-        _retire: &mut dyn FnMut(u64, &Statistics),
-    ) -> Result<(), Error> {
-        Err(Error::Unimplemented {
-            pc: dispatch.kernel_object,
-            text: "any".into(),
-        })
-    }
-}
