@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod clock;
+pub mod counters;
 pub mod counting;
 pub mod filter;
 pub mod gpu;
