@@ -10,5 +10,7 @@
 pub mod collective;
 pub mod guard;
 pub mod host_memory;
+pub mod interpose;
 pub mod policy;
 mod probe;
+pub mod threads;
