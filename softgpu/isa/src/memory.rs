@@ -11,7 +11,7 @@ const CACHED_SPANS: usize = 8;
 
 /// A range of flat addresses that one addition turns into host addresses.
 #[derive(Clone, Copy)]
-pub struct Window {
+struct Window {
     span: Span,
     /// Scratch gives each lane its own bytes at the same address.
     lane_stride: usize,
@@ -19,19 +19,27 @@ pub struct Window {
 }
 
 impl Window {
-    pub const EMPTY: Self = Self::local(0, ptr::null_mut(), 0, 0);
+    const EMPTY: Self = Self::local(0, ptr::null_mut(), 0, 0);
 
     const fn local(base: u64, host: *mut u8, length: usize, lane_stride: usize) -> Self {
         let span = Span { base, length: length as u64, host, writable: true };
         Self { span, lane_stride, global: false }
     }
 
+    #[inline(always)]
+    fn holds(&self, address: u64, bytes: usize) -> bool {
+        address.wrapping_sub(self.span.base) < self.span.length.saturating_sub(bytes as u64 - 1)
+    }
+
+    #[inline(always)]
+    fn locate(&self, address: u64, lane: usize) -> *mut u8 {
+        self.span.host.wrapping_add((address - self.span.base) as usize + lane * self.lane_stride)
+    }
+
     /// Where the access lies, if all of it is inside the window.
     #[inline(always)]
     fn host(&self, address: u64, bytes: usize, lane: usize) -> Option<*mut u8> {
-        let offset = address.wrapping_sub(self.span.base);
-        (offset < self.span.length.saturating_sub(bytes as u64 - 1))
-            .then(|| self.span.host.wrapping_add(offset as usize + lane * self.lane_stride))
+        self.holds(address, bytes).then(|| self.locate(address, lane))
     }
 
     fn in_aperture(&self, address: u64) -> bool {
@@ -52,7 +60,7 @@ pub struct Memory<'a> {
     pub statistics: Statistics,
     lds: Window,
     scratch: Window,
-    spans: [Window; CACHED_SPANS],
+    spans: [Span; CACHED_SPANS],
     next_victim: usize,
 }
 
@@ -63,7 +71,7 @@ impl<'a> Memory<'a> {
             statistics: Statistics::default(),
             lds: Window::local(dispatch.lds_aperture, ptr::null_mut(), 0, 0),
             scratch: Window::local(dispatch.scratch_aperture, ptr::null_mut(), 0, 0),
-            spans: [Window::EMPTY; CACHED_SPANS],
+            spans: [Window::EMPTY.span; CACHED_SPANS],
             next_victim: 0,
         }
     }
@@ -79,6 +87,7 @@ impl<'a> Memory<'a> {
         self.scratch = Window::local(self.scratch.span.base, scratch.as_mut_ptr(), private, private);
     }
 
+    #[inline(always)]
     fn window(&mut self, address: u64, access: Access) -> Result<Window, Box<Error>> {
         if self.lds.in_aperture(address) {
             return Ok(self.lds);
@@ -86,19 +95,20 @@ impl<'a> Memory<'a> {
         if self.scratch.in_aperture(address) {
             return Ok(self.scratch);
         }
-        let cached = self.spans.iter().find(|window| window.host(address, 1, 0).is_some());
-        cached
-            .copied()
-            .or_else(|| self.translate(address))
-            .filter(|window| window.span.writable || access == Access::Read)
-            .ok_or_else(|| fault(address, access))
+        let cached = self.spans.iter().position(|span| address.wrapping_sub(span.base) < span.length);
+        match cached.or_else(|| self.translate(address)).map(|slot| self.spans[slot]) {
+            Some(span) if span.writable || access == Access::Read => Ok(Window { span, lane_stride: 0, global: true }),
+            _ => Err(fault(address, access)),
+        }
     }
 
-    fn translate(&mut self, address: u64) -> Option<Window> {
-        let window = Window { span: self.device.translate(address)?, lane_stride: 0, global: true };
-        self.spans[self.next_victim] = window;
-        self.next_victim = (self.next_victim + 1) % CACHED_SPANS;
-        Some(window)
+    /// Asks the device, and gives the slot in which the answer is now cached.
+    #[cold]
+    fn translate(&mut self, address: u64) -> Option<usize> {
+        let slot = self.next_victim;
+        self.spans[slot] = self.device.translate(address)?;
+        self.next_victim = (slot + 1) % CACHED_SPANS;
+        Some(slot)
     }
 
     /// A scalar read, which is not counted as traffic.
@@ -147,6 +157,19 @@ impl<'a> Memory<'a> {
         mut visit: impl FnMut(usize, *mut u8),
     ) -> Outcome {
         let mut window = Window::EMPTY;
+        if exec == u64::MAX && access != Access::Atomic {
+            window = self.window(addresses[0], access)?;
+            if addresses.iter().fold(true, |inside, &address| inside & window.holds(address, bytes)) {
+                for (lane, &address) in addresses.iter().enumerate() {
+                    visit(lane, window.locate(address, lane));
+                }
+                if window.global {
+                    let changes = addresses.windows(2).map(|pair| u64::from(pair[0] >> 6 != pair[1] >> 6));
+                    self.count(access, 1 + changes.sum::<u64>(), bytes * LANES);
+                }
+                return Ok(());
+            }
+        }
         let (mut last_line, mut requests, mut global_lanes) = (u64::MAX, 0, 0);
         for lane in lanes_of(exec) {
             let address = addresses[lane];

@@ -22,6 +22,7 @@ pub enum Class {
     Convert,
     /// Vector moves, selects, comparisons and the remaining float operations.
     OtherValu,
+    /// Always zero: a matrix instruction stops the kernel.
     Mfma,
     Salu,
     Smem,

@@ -89,7 +89,21 @@ unsafe extern "C" fn read_memory(from: u64, to: *mut u8, size: u64, request: *mu
 unsafe extern "C" fn print_instruction(text: *const c_char, request: *mut c_void) {
     // SAFETY: comgr passes on the request that `disassemble` gave it, and a C string.
     let (request, text) = unsafe { (&mut *request.cast::<Request>(), CStr::from_ptr(text)) };
-    request.text = text.to_string_lossy().trim().to_owned();
+    request.text = without_comments(text.to_string_lossy().trim());
+}
+
+/// A newer LLVM remarks on operands that it would not have chosen, though the hardware runs them.
+fn without_comments(text: &str) -> String {
+    text.split("/*").map(|part| part.split_once("*/").map_or(part, |(_, code)| code)).collect()
 }
 
 extern "C" fn print_address(_: u64, _: *mut c_void) {}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn remarks_on_operands_are_dropped() {
+        let text = "v_readfirstlane_b32 m0/*Invalid register, operand has 'SReg_32_XM0' register class*/, v0";
+        assert_eq!(super::without_comments(text), "v_readfirstlane_b32 m0, v0");
+    }
+}
