@@ -1,13 +1,41 @@
 //! Records GPU work and replays it from a snapshot of device memory.
+//!
+//! A back end implements [`gpu::Gpu`], tells the [`inventory`] what memory the program has, and
+//! brings each call to an [`agent::Agent`]. From there:
+//!
+//! | module | job |
+//! | --- | --- |
+//! | `gate`, `window` | keep other threads out while memory is rolled back |
+//! | `ranges`, [`filter`] | what is selected, and how it is labelled |
+//! | `recording` | what joins a segment, what ends one, and what runs once |
+//! | `snapshot` | the entry and exit states |
+//! | [`replay`] | passes, as a [`client::Client`] asks for them, and their comparison |
+//! | [`counting`], [`counters`] | what is counted, and in which pass |
+//! | [`results`] | the result file |
 
 pub mod address;
+pub mod agent;
+mod background;
+pub mod client;
 pub mod clock;
 pub mod counters;
 pub mod counting;
+pub mod engine;
+mod faults;
 pub mod filter;
+mod gate;
 pub mod gpu;
+pub mod handshake;
+pub mod inventory;
 pub mod operation;
 pub mod probe;
+mod ranges;
 pub mod reason;
+mod recording;
+pub mod replay;
 pub mod results;
 pub mod settings;
+mod snapshot;
+mod sync;
+mod turn;
+mod window;

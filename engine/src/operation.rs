@@ -1,6 +1,7 @@
 //! What a back end says that a call does ([`Work`]), and what a recording keeps ([`Operation`]).
 
 use crate::address::{Address, Span};
+use crate::ranges::Labels;
 use crate::reason::Reason;
 use crate::results::{KernelInfo, RangeId};
 use std::sync::Arc;
@@ -154,7 +155,7 @@ pub struct Selection {
     /// The range that names it in the outputs.
     pub range: RangeId,
     /// Every range that was open.
-    pub(crate) labels: Arc<[RangeId]>,
+    pub(crate) labels: Arc<Labels>,
 }
 
 #[derive(Clone, Debug)]

@@ -78,7 +78,7 @@ pub enum Per {
 pub enum CacheControl {
     /// A pass starts with none of the program's data in the last-level cache.
     Flush,
-    /// A pass starts with the caches as a run of the same segment, and its restore, left them.
+    /// Nothing is flushed: a pass finds what the digest and the restore last touched.
     Keep,
 }
 

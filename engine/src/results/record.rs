@@ -56,7 +56,7 @@ pub enum Record {
     Segment(Box<Segment>),
     /// Something that cost the whole process its profile, with the remedy.
     Problem(String),
-    /// Nothing is missing from the file. Without it, the process was cut short.
+    /// Nothing is missing so far. If it is not the last record, the process was cut short.
     End {
         time: u64,
     },
@@ -207,6 +207,8 @@ pub enum Tier {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     pub tier: Tier,
+    /// Whether the cache was flushed before each pass.
+    pub flushed: bool,
     /// The memory that the snapshot covers.
     pub snapshot_bytes: u64,
     /// The chunks that the live run changed.

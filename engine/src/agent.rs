@@ -1,0 +1,221 @@
+//! One GPU, as a back end's hooks use it.
+//!
+//! Each hooked call gets a [`Ticket`] before the vendor's code runs, and keeps it until that code
+//! returns. No window opens meanwhile. A thread never asks for a ticket while it holds one.
+
+use crate::counting::Plan;
+use crate::engine::Engine;
+use crate::faults::FAULTS;
+use crate::gate::{Gate, Pass};
+use crate::gpu::{AgentId, Gpu, GpuError};
+use crate::operation::{Kernel, KernelTraits, Work};
+use crate::reason::{Cause, Reason};
+use crate::recording::{Admission, Recorder};
+use crate::results::{KernelInfo, KernelResources, Record};
+use crate::settings::Job;
+use crate::window::{Window, in_gate_order};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// What an allocation may take beyond its size: rounding, page tables, the runtime's own pools.
+const ALLOCATION_SLACK: u64 = 64 << 20;
+
+pub struct Agent {
+    pub(crate) engine: &'static Engine,
+    pub(crate) gpu: Arc<dyn Gpu>,
+    pub(crate) gate: Gate,
+    pub(crate) recorder: Mutex<Recorder>,
+    /// Whether a segment is open. It changes only inside a window, or by being abandoned.
+    pub(crate) recording: AtomicBool,
+    pub(crate) fenced: AtomicBool,
+    patience: Mutex<Patience>,
+    plan: OnceLock<Result<Option<Arc<dyn Plan>>, Reason>>,
+}
+
+/// How long a drain waits. A kernel may be waiting for the very thread that drains, so once that
+/// looks likely the program is not held up for the full limit at every launch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Patience {
+    Exhausted,
+    Short,
+    Full,
+}
+
+impl Agent {
+    pub(crate) fn new(engine: &'static Engine, gpu: Arc<dyn Gpu>) -> Self {
+        Self {
+            engine,
+            gpu,
+            gate: Gate::new(engine.settings.wait_limit, !FAULTS.no_gate),
+            recorder: Mutex::default(),
+            recording: AtomicBool::new(false),
+            fenced: AtomicBool::new(false),
+            patience: Mutex::new(Patience::Full),
+            plan: OnceLock::new(),
+        }
+    }
+
+    pub fn id(&self) -> AgentId {
+        self.gpu.info().id
+    }
+
+    pub fn gpu(&self) -> &Arc<dyn Gpu> {
+        &self.gpu
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.recording.load(SeqCst)
+    }
+
+    /// Call it once for each kernel, and keep the result: launches are counted on it.
+    pub fn kernel(&self, symbol: &str, resources: KernelResources, traits: KernelTraits) -> Arc<Kernel> {
+        let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
+        let demangled = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();
+        // A plain name such as `f` is also a mangled type.
+        let name = symbol.starts_with("_Z").then(demangled).flatten().unwrap_or_else(|| symbol.into());
+        let id = self.engine.last_kernel.fetch_add(1, SeqCst) + 1;
+        Arc::new(Kernel {
+            passes_name_filters: self.engine.filters.selects_kernel(&name),
+            info: KernelInfo { id, agent: self.id(), symbol: symbol.into(), name, resources },
+            traits,
+            launches: AtomicU64::new(0),
+        })
+    }
+
+    /// For a call that submits work. `describe` runs only if someone is watching, and lists the
+    /// work in an order in which it could execute. Commit the ticket if the call succeeds.
+    #[inline]
+    pub fn submit(&'static self, call: &str, describe: impl FnOnce() -> Vec<Work>) -> Ticket {
+        let pass = self.gate.enter();
+        if self.is_recording() || self.engine.ranges.is_watched() {
+            self.admit(pass, call, describe())
+        } else {
+            Ticket::new(pass)
+        }
+    }
+
+    /// For a call that is not replayed. The segment before it is replayed first.
+    pub fn run_once(&'static self, reason: Reason) -> Ticket {
+        Ticket::run_once(&[self], &reason)
+    }
+
+    /// For a call that only has to wait for the window.
+    #[inline]
+    pub fn hold(&'static self) -> Ticket {
+        Ticket::new(self.gate.enter())
+    }
+
+    /// For a call that takes `bytes` of device memory, or, with `u64::MAX`, asks how much is free.
+    /// The snapshot gives its memory back if the program would miss it.
+    pub fn allocating(&'static self, bytes: u64) -> Ticket {
+        let pass = self.gate.enter();
+        let is_short = || self.gpu.free_memory().is_ok_and(|free| free < bytes.saturating_add(ALLOCATION_SLACK));
+        let holds_memory = self.recorder.lock().holds_memory();
+        if !holds_memory || !is_short() {
+            return Ticket::new(pass);
+        }
+        drop(pass);
+        let ticket = Ticket::between_segments(&[self], &Reason::new(Cause::NoRoom, "the program needed the memory"));
+        self.recorder.lock().give_way();
+        ticket
+    }
+
+    /// Notes that the work so far ends before any later work starts.
+    #[inline]
+    pub fn fence(&self) {
+        if self.is_recording() {
+            self.fenced.store(true, SeqCst);
+        }
+    }
+
+    /// The command's counters on this agent, or `None` if its job needs none.
+    pub(crate) fn plan(&self) -> Result<Option<Arc<dyn Plan>>, Reason> {
+        let make = || {
+            let Job::Profile(request) = &self.engine.settings.job else { return Ok(None) };
+            let plan = self.gpu.plan(request).map_err(|error| Reason::new(Cause::NoCounters, error.to_string()))?;
+            self.engine.writer.send(Record::Schedule { agent: self.id(), schedule: plan.schedule().clone() });
+            Ok(Some(plan))
+        };
+        self.plan.get_or_init(make).clone()
+    }
+
+    pub(crate) fn limit_patience(&self, most: Patience) {
+        let mut patience = self.patience.lock();
+        *patience = most.min(*patience);
+    }
+
+    pub(crate) fn drain(&self) -> Result<(), Reason> {
+        let limit = match *self.patience.lock() {
+            Patience::Full => self.engine.settings.wait_limit,
+            Patience::Short => self.engine.settings.wait_limit / 10,
+            Patience::Exhausted => Duration::from_millis(2),
+        };
+        let drained = self.gpu.drain(limit);
+        *self.patience.lock() = if drained.is_ok() { Patience::Full } else { Patience::Exhausted };
+        drained.map_err(|error| match error {
+            GpuError::Timeout(_) => Reason::new(Cause::StillRunning, ""),
+            other => other.into(),
+        })
+    }
+}
+
+/// Leave for one call to reach the GPU.
+#[must_use = "a window may open as soon as the ticket is dropped"]
+#[derive(Default)]
+pub struct Ticket {
+    pass: Option<Pass<'static>>,
+    other_passes: Vec<Pass<'static>>,
+    admission: Option<(&'static Agent, Box<Admission>)>,
+}
+
+impl Ticket {
+    #[inline]
+    pub(crate) fn new(pass: Pass<'static>) -> Self {
+        Self { pass: Some(pass), ..Self::default() }
+    }
+
+    pub(crate) fn from_window(window: Result<Window, Reason>, agents: &[&'static Agent]) -> Self {
+        Self { other_passes: window.map_or_else(|_| enter_all(agents), Window::into_passes), ..Self::default() }
+    }
+
+    pub(crate) fn admitting(mut self, agent: &'static Agent, admission: Option<Admission>) -> Self {
+        self.admission = admission.map(|admission| (agent, Box::new(admission)));
+        self
+    }
+
+    /// While this is held, none of `agents` has a segment open.
+    pub(crate) fn between_segments(agents: &[&'static Agent], reason: &Reason) -> Self {
+        let passes = enter_all(agents);
+        if !agents.iter().any(|agent| agent.is_recording()) {
+            return Self { other_passes: passes, ..Self::default() };
+        }
+        drop(passes);
+        Self::from_window(Window::quiesce(agents, Some(reason)), agents)
+    }
+
+    pub(crate) fn run_once(agents: &[&'static Agent], reason: &Reason) -> Self {
+        let ticket = Self::between_segments(agents, reason);
+        agents.iter().for_each(|agent| agent.note_once(&agent.engine.ranges.labels(), reason));
+        ticket
+    }
+
+    /// Says that the work has reached the GPU. This may replay it.
+    #[inline]
+    pub fn commit(self) {
+        let Self { pass, other_passes, admission } = self;
+        if let Some((agent, admission)) = admission {
+            let settle_now = agent.commit(*admission);
+            drop((pass, other_passes));
+            if settle_now {
+                agent.limit_patience(Patience::Short);
+                drop(Window::quiesce(&[agent], None));
+            }
+        }
+    }
+}
+
+fn enter_all(agents: &[&'static Agent]) -> Vec<Pass<'static>> {
+    in_gate_order(agents.to_vec()).into_iter().map(|agent| agent.gate.enter()).collect()
+}

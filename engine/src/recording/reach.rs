@@ -1,0 +1,146 @@
+//! Which memory some work can reach that a window cannot protect.
+//!
+//! The snapshot covers all of an agent's own memory, so there nothing is assumed from pointers. But
+//! memory that others can touch has to be kept out of a replay, and for that any word that could be
+//! a pointer is taken for one: in arguments, in module variables, and in device memory however
+//! many steps away.
+
+use crate::address::{Address, Span};
+use crate::gpu::{AgentId, GpuResult};
+use crate::inventory::{Kind, Region, Regions};
+use crate::operation::Launch;
+use crate::reason::{Cause, Reason};
+use crate::snapshot::Snapshot;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// How far into the arguments two halves of a pointer are paired wherever they lie. Further on,
+/// large structures hold enough stale words to make some pair match by chance.
+const PAIRED_BYTES: usize = 64;
+
+/// Memory that others can touch, by how much that rules out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exposure {
+    /// Can be rolled back if the program has no other thread.
+    HostVisible(Reason),
+    Foreign(Reason),
+}
+
+impl Exposure {
+    pub fn reason(self) -> Reason {
+        let (Self::HostVisible(reason) | Self::Foreign(reason)) = self;
+        reason
+    }
+}
+
+/// One agent's view of memory, for one segment.
+pub struct Reach {
+    agent: AgentId,
+    peers: Vec<AgentId>,
+    /// The regions whose contents lead to exposed memory, by generation.
+    leads: HashMap<u64, Exposure>,
+}
+
+impl Reach {
+    pub fn new(agent: AgentId, peers: Vec<AgentId>) -> Self {
+        Self { agent, peers, leads: HashMap::new() }
+    }
+
+    /// Finds the regions of `snapshot` that lead to exposed memory.
+    pub fn trace(&mut self, snapshot: &mut Snapshot, exposed: &[Arc<Region>]) -> GpuResult<()> {
+        self.leads.clear();
+        let exposed = exposed.iter().filter_map(|region| Some((region.span, self.of_region(region)?)));
+        let (foreign, host_visible): (Vec<_>, Vec<_>) =
+            exposed.partition(|(_, exposure)| matches!(exposure, Exposure::Foreign(_)));
+        // Foreign memory goes first, so that a region which leads to both is marked with the worse.
+        for mut targets in [foreign, host_visible] {
+            while !targets.is_empty() {
+                targets.sort_by_key(|(span, _)| span.start);
+                let spans: Vec<_> = targets.iter().map(|(span, _)| *span).collect();
+                let mut holders = Vec::new();
+                for (holder, pointer) in snapshot.find_pointers(&spans)? {
+                    let target = spans.partition_point(|span| span.end() <= pointer).min(spans.len() - 1);
+                    self.leads.entry(holder.generation).or_insert_with(|| {
+                        holders.push((holder.span, targets[target].1.clone()));
+                        targets[target].1.clone()
+                    });
+                }
+                targets = holders;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every region that this agent can address and must not roll back unasked.
+    pub fn exposed(&self, regions: &Regions) -> Vec<Arc<Region>> {
+        let of_peers = self.peers.iter().flat_map(|&peer| regions.since(0, Kind::Device(peer)));
+        regions.exposed().cloned().chain(of_peers).collect()
+    }
+
+    fn of_region(&self, region: &Region) -> Option<Exposure> {
+        let reason = |cause| Reason::new(cause, format!("{} bytes from {}", region.span.bytes, region.origin));
+        let own = match region.kind {
+            Kind::Device(owner) if self.peers.contains(&owner) => Some(Exposure::Foreign(reason(Cause::PeerMemory))),
+            Kind::Device(_) => None,
+            Kind::HostVisible => Some(Exposure::HostVisible(reason(Cause::HostVisibleMemory))),
+            Kind::Shared => Some(Exposure::Foreign(reason(Cause::SharedMemory))),
+        };
+        own.max(self.leads.get(&region.generation).cloned())
+    }
+
+    fn of_pointers(&self, regions: &Regions, pointers: impl Iterator<Item = Address>) -> Option<Exposure> {
+        if !self.anything_is_exposed(regions) {
+            return None;
+        }
+        pointers.filter_map(|pointer| self.of_region(regions.find(pointer)?)).max()
+    }
+
+    fn anything_is_exposed(&self, regions: &Regions) -> bool {
+        !self.peers.is_empty() || regions.exposed().next().is_some()
+    }
+
+    pub fn of_launch(&self, regions: &Regions, launch: &Launch) -> Option<Exposure> {
+        let direct = self.of_pointers(regions, pointers(launch));
+        direct.max(self.of_pointers(regions, paired_halves(regions, &launch.arguments)))
+    }
+
+    /// For bytes that are about to land in device memory, where [`Reach::trace`] has not seen them.
+    pub fn of_bytes(&self, regions: &Regions, bytes: &[u8]) -> Option<Exposure> {
+        self.of_pointers(regions, words(bytes, 8))
+    }
+
+    /// For one side of a copy or fill, which must lie wholly in tracked memory.
+    pub fn of_span(&self, regions: &Regions, span: Span) -> Option<Exposure> {
+        let foreign = |cause| Some(Exposure::Foreign(Reason::new(cause, "")));
+        let (mut reached, mut worst) = (span.start, None);
+        for region in regions.overlapping(span) {
+            if region.span.start > reached {
+                break;
+            }
+            if matches!(region.kind, Kind::Device(owner) if owner != self.agent) {
+                return foreign(Cause::PeerMemory);
+            }
+            reached = region.span.end();
+            worst = worst.max(self.of_region(region));
+        }
+        if reached < span.end() { foreign(Cause::UntrackedMemory) } else { worst }
+    }
+}
+
+/// Everything that a launch might use as a pointer without reading memory first.
+pub fn pointers(launch: &Launch) -> impl Iterator<Item = Address> {
+    words(&launch.arguments, 4).chain(launch.kernel.traits.variables.iter().copied())
+}
+
+fn words(bytes: &[u8], stride: usize) -> impl Iterator<Item = Address> {
+    bytes.array_windows().step_by(stride).map(|word| Address(u64::from_le_bytes(*word)))
+}
+
+/// Pointers passed as two 32-bit arguments, in any order and with others between them.
+fn paired_halves(regions: &Regions, arguments: &[u8]) -> impl Iterator<Item = Address> {
+    let is_whole_pointer = |word: &[u8]| words(word, 8).any(|pointer| regions.find(pointer).is_some());
+    let loose = arguments[..arguments.len().min(PAIRED_BYTES)].chunks(8).filter(|word| !is_whole_pointer(word));
+    let halves: Vec<u64> =
+        loose.flat_map(|word| word.as_chunks().0).map(|half| u32::from_le_bytes(*half).into()).collect();
+    (0..halves.len().pow(2)).map(move |pair| Address(halves[pair / halves.len()] << 32 | halves[pair % halves.len()]))
+}

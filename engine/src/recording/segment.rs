@@ -1,0 +1,300 @@
+//! The open segment, and the rules for what may start one or join it.
+
+use super::reach::{self, Exposure, Reach};
+use crate::address::{Span, index};
+use crate::agent::Agent;
+use crate::clock;
+use crate::inventory::{Kind, Regions};
+use crate::operation::{Copy, Operation, Request, Work};
+use crate::ranges::Labels;
+use crate::reason::{Cause, Reason};
+use crate::settings::{Per, ReplayMode};
+use crate::snapshot::Snapshot;
+use crate::window::{Window, in_callback};
+use std::sync::Arc;
+
+/// Long work is cut here, so that results reach the disk as it goes and counter buffers stay small.
+const AUTOMATIC_OPERATIONS: usize = 4096;
+/// The limit where a range has to stay in one piece: for a tool, or for one row per range.
+const MAX_OPERATIONS: usize = 1 << 20;
+/// Replaying this many unselected dispatches in a row costs about as much as a new segment.
+const MAX_UNSELECTED: usize = 16;
+/// An upload is kept in host memory and repeated in each pass, so past this a new segment is cheaper.
+const MAX_UPLOAD_BYTES: u64 = 256 << 20;
+/// Past this many, downloads are remembered as one span that covers them all.
+const MAX_DOWNLOADS: usize = 256;
+
+/// One call's work, with the filters' verdict on each item.
+pub struct Submission<'a> {
+    pub call: &'a str,
+    pub work: &'a [Work],
+    pub selected: &'a [bool],
+    pub labels: &'a Arc<Labels>,
+}
+
+/// The bytes of each upload of a submission.
+pub type Uploads = Vec<Vec<u8>>;
+
+pub enum Obstacle {
+    NeedWindow,
+    /// The segment ends here. The reason is `None` if that is routine.
+    End(Option<Reason>),
+}
+
+impl From<Reason> for Obstacle {
+    fn from(reason: Reason) -> Self {
+        Self::End(Some(reason))
+    }
+}
+
+pub struct OpenSegment {
+    pub operations: Vec<Operation>,
+    pub snapshot: Snapshot,
+    /// As at its first dispatch. The clients are the same for all the others.
+    pub labels: Arc<Labels>,
+    pub started: u64,
+    /// It reaches pinned or managed memory, which the program may change as soon as it runs again.
+    /// So it holds one submission, and is settled before that call returns.
+    pub isolated: bool,
+    reach: Reach,
+    /// The newest region that the snapshot has considered.
+    generation: u64,
+    admitted: usize,
+    unselected_run: usize,
+    upload_bytes: u64,
+    /// Host memory that a copy in this segment may not have written yet.
+    downloads: Vec<Span>,
+}
+
+impl Submission<'_> {
+    pub fn unrepeatable(&self) -> Option<Reason> {
+        self.work.iter().find_map(|item| match &item.request {
+            Request::Once(reason) => Some(reason.clone()),
+            Request::Launch(launch) | Request::RuntimeLaunch(launch) => launch.kernel.traits.runs_once.clone(),
+            _ => None,
+        })
+    }
+
+    fn exposure(&self, reach: &Reach, regions: &Regions, uploads: &Uploads) -> Option<Exposure> {
+        let of_item = |item: &Work| match &item.request {
+            Request::Launch(launch) | Request::RuntimeLaunch(launch) => reach.of_launch(regions, launch),
+            Request::Fill(fill) => reach.of_span(regions, fill.to.span(fill.extent)),
+            Request::Copy(copy) => {
+                let [from, to] = [copy.from, copy.to].map(|side| reach.of_span(regions, side.span(copy.extent)));
+                from.max(to)
+            }
+            Request::Upload(copy) => reach.of_span(regions, copy.to.span(copy.extent)),
+            Request::Download(_) | Request::Once(_) => None,
+        };
+        let of_uploads = uploads.iter().filter_map(|bytes| reach.of_bytes(regions, bytes));
+        let mut worst = self.work.iter().filter_map(of_item).chain(of_uploads).max();
+        if let Some(Exposure::Foreign(reason)) = &mut worst
+            && reason.detail.is_empty()
+        {
+            reason.detail = self.call.into();
+        }
+        worst
+    }
+
+    /// Where it is likely to write. Only a hint: it says what to save early.
+    fn likely_writes(&self, regions: &Regions) -> Vec<Span> {
+        let mut spans = Vec::new();
+        for item in self.work {
+            match &item.request {
+                Request::Launch(launch) | Request::RuntimeLaunch(launch) => {
+                    spans.extend(reach::pointers(launch).filter_map(|pointer| Some(regions.find(pointer)?.span)));
+                }
+                Request::Fill(fill) => spans.push(fill.to.span(fill.extent)),
+                Request::Copy(copy) | Request::Upload(copy) => spans.push(copy.to.span(copy.extent)),
+                Request::Download(_) | Request::Once(_) => {}
+            }
+        }
+        spans
+    }
+
+    /// Reads what it uploads, which is gone or changed by the time of a replay.
+    fn read_uploads(&self, agent: &Agent, downloads: &[Span], mut total: u64) -> Result<Uploads, Reason> {
+        let mut uploads = Vec::new();
+        let mut own_downloads = Vec::new();
+        for item in self.work {
+            match &item.request {
+                Request::Download(copy) => own_downloads.push(copy.to.span(copy.extent)),
+                Request::Upload(copy) => {
+                    let source = copy.from.span(copy.extent);
+                    if downloads.iter().chain(&own_downloads).any(|download| download.overlaps(source)) {
+                        return Err(Reason::new(Cause::HostRoundTrip, self.call));
+                    }
+                    total = total.saturating_add(copy.extent.bytes());
+                    if total > MAX_UPLOAD_BYTES {
+                        return Err(Reason::new(Cause::SizeLimit, self.call));
+                    }
+                    uploads.push(read_rows(agent, copy)?);
+                }
+                _ => {}
+            }
+        }
+        Ok(uploads)
+    }
+}
+
+fn read_rows(agent: &Agent, copy: &Copy) -> Result<Vec<u8>, Reason> {
+    let mut bytes = vec![0; index(copy.extent.bytes())];
+    for (from, row) in copy.from.rows(copy.extent).zip(bytes.chunks_mut(index(copy.extent.width.max(1)))) {
+        agent.gpu.read_host(from, row)?;
+    }
+    Ok(bytes)
+}
+
+impl OpenSegment {
+    /// Drains the agent and snapshots its memory. On failure the submission runs once.
+    pub fn open(
+        agent: &Agent,
+        window: &Window,
+        submission: &Submission<'_>,
+        spare: &mut Option<Snapshot>,
+    ) -> Result<(Self, Uploads), Reason> {
+        let engine = agent.engine;
+        let inventory = engine.inventory();
+        submission.unrepeatable().map_or(Ok(()), Err)?;
+        if !submission.labels.has_tool() {
+            agent.plan()?;
+        }
+        let mut reach = Reach::new(agent.id(), engine.peers(agent.id()).iter().map(|peer| peer.id()).collect());
+        let isolates = |reach: &Reach, uploads: &Uploads| match submission.exposure(reach, &inventory.read(), uploads) {
+            None => Ok(false),
+            Some(Exposure::HostVisible(_)) if engine.host.alone() => Ok(true),
+            Some(exposure) => Err(exposure.reason()),
+        };
+        // What the arguments alone rule out needs no drain.
+        isolates(&reach, &Uploads::new())?;
+
+        let drain_start = clock::now();
+        window.agents().try_for_each(Agent::drain)?;
+        let drain_time = clock::now() - drain_start;
+        let uploads = submission.read_uploads(agent, &[], 0)?;
+
+        let snapshot = match spare {
+            Some(snapshot) if snapshot.is_usable() => snapshot,
+            _ => spare.insert(Snapshot::new(agent.gpu.clone(), &engine.settings)?),
+        };
+        let (generation, exposed) = {
+            let regions = inventory.read();
+            snapshot.arrange(regions.since(0, Kind::Device(agent.id())), &regions);
+            (regions.latest(), reach.exposed(&regions))
+        };
+        snapshot.cost.drain_time = drain_time;
+        reach.trace(snapshot, &exposed)?;
+        let isolated = isolates(&reach, &uploads)?;
+        if isolated {
+            engine.agents().into_iter().try_for_each(Agent::drain)?;
+            snapshot.append(inventory.read().since(0, Kind::HostVisible));
+            let foreign: Vec<_> = exposed.into_iter().filter(|region| region.kind != Kind::HostVisible).collect();
+            reach.trace(snapshot, &foreign)?;
+            isolates(&reach, &uploads)?;
+        }
+        snapshot.save_entry()?;
+        let writes = submission.likely_writes(&inventory.read());
+        snapshot.prepare_for(&writes)?;
+
+        let mut segment = Self {
+            operations: Vec::new(),
+            snapshot: spare.take().expect("it was put there above"),
+            labels: submission.labels.clone(),
+            started: clock::now(),
+            isolated,
+            reach,
+            generation,
+            admitted: 0,
+            unselected_run: 0,
+            upload_bytes: 0,
+            downloads: Vec::new(),
+        };
+        segment.count(submission, &uploads);
+        Ok((segment, uploads))
+    }
+
+    /// Lets `submission` join, if it can. `in_window` allows work on the snapshot.
+    pub fn accept(&mut self, agent: &Agent, submission: &Submission<'_>, in_window: bool) -> Result<Uploads, Obstacle> {
+        let inventory = agent.engine.inventory();
+        self.check_limits(agent, submission)?;
+        submission.unrepeatable().map_or(Ok(()), Err)?;
+        let uploads = submission.read_uploads(agent, &self.downloads, self.upload_bytes)?;
+
+        let regions = inventory.read();
+        match submission.exposure(&self.reach, &regions, &uploads) {
+            // It gets a segment of its own, or a reason of its own.
+            Some(_) if submission.selected.contains(&true) => return Err(Obstacle::End(None)),
+            Some(exposure) => return Err(exposure.reason().into()),
+            None => {}
+        }
+        let (latest, fresh) = (regions.latest(), regions.since(self.generation, Kind::Device(agent.id())));
+        let writes = if self.snapshot.is_partial() { submission.likely_writes(&regions) } else { Vec::new() };
+        drop(regions);
+
+        if !fresh.is_empty() {
+            if !in_window {
+                return Err(Obstacle::NeedWindow);
+            }
+            // No recorded work has touched new memory, so what it holds now is its entry state.
+            self.snapshot.extend(fresh).map_err(Reason::from)?;
+        }
+        self.generation = latest;
+        if !self.snapshot.covers(&writes) {
+            if !in_window {
+                return Err(Obstacle::NeedWindow);
+            }
+            agent.drain()?;
+            if !self.snapshot.prepare_for(&writes).map_err(Reason::from)? {
+                return Err(Reason::new(Cause::NoRoom, "the segment had written all that fits").into());
+            }
+        }
+        self.count(submission, &uploads);
+        Ok(uploads)
+    }
+
+    fn check_limits(&self, agent: &Agent, submission: &Submission<'_>) -> Result<(), Obstacle> {
+        let settings = &agent.engine.settings;
+        let selects = submission.selected.contains(&true);
+        let in_one_piece = self.labels.has_tool() || settings.per == Per::Range;
+        let routine = self.isolated
+            || in_callback()
+            || submission.labels.epoch != self.labels.epoch
+            || settings.mode == ReplayMode::Kernel && !self.labels.has_tool()
+            || !in_one_piece
+                && (self.admitted >= AUTOMATIC_OPERATIONS || !selects && self.unselected_run >= MAX_UNSELECTED);
+        // One row for the range must not include what the filters left out.
+        let strays = |(item, &selected): (&Work, &bool)| matches!(item.request, Request::Launch(_)) && !selected;
+        if routine || settings.per == Per::Range && submission.work.iter().zip(submission.selected).any(strays) {
+            Err(Obstacle::End(None))
+        } else if self.admitted >= MAX_OPERATIONS {
+            Err(Reason::new(Cause::SizeLimit, format!("{MAX_OPERATIONS} operations")).into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn count(&mut self, submission: &Submission<'_>, uploads: &Uploads) {
+        self.admitted += submission.work.len();
+        self.upload_bytes += uploads.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
+        for (item, &selected) in submission.work.iter().zip(submission.selected) {
+            match &item.request {
+                Request::Launch(_) if selected => self.unselected_run = 0,
+                Request::Launch(_) => self.unselected_run += 1,
+                Request::Download(copy) => self.note_download(copy.to.span(copy.extent)),
+                _ => {}
+            }
+        }
+    }
+
+    fn note_download(&mut self, span: Span) {
+        if !self.downloads.contains(&span) {
+            self.downloads.push(span);
+        }
+        if self.downloads.len() > MAX_DOWNLOADS {
+            let (start, end) = self.downloads.drain(..).fold((span.start, span.end()), |(start, end), download| {
+                (start.min(download.start), end.max(download.end()))
+            });
+            self.downloads.push(Span { start, bytes: end.0 - start.0 });
+        }
+    }
+}
