@@ -23,6 +23,7 @@ mod op;
 mod statistics;
 mod wave;
 
+pub use decode::disassembler::load_disassembler;
 pub use dispatch::{Device, Dispatch, Span};
 pub use error::Error;
 pub use interpreter::Interpreter;

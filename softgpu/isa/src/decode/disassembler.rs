@@ -3,11 +3,10 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{fs, ptr};
 
 use libloading::Library;
-use parking_lot::Mutex;
 
 use crate::Error;
 
@@ -31,10 +30,22 @@ struct Request {
     text: String,
 }
 
+/// Loads the disassembler now, which otherwise happens at the first dispatch.
+///
+/// Call it on one of the program's threads. A library's constructor may wait for a kernel while it
+/// holds the dynamic loader's lock, and a queue's thread could then never load anything.
+pub fn load_disassembler() -> Result<(), Error> {
+    comgr().map(drop)
+}
+
+fn comgr() -> Result<&'static Mutex<Comgr>, Error> {
+    static COMGR: LazyLock<Result<Mutex<Comgr>, String>> = LazyLock::new(|| load().map(Mutex::new));
+    COMGR.as_ref().map_err(|reason| Error::Disassembler(reason.clone()))
+}
+
 /// The text and the size in bytes of the instruction that `words` start with.
 pub fn disassemble(words: &[u32]) -> Result<(String, u64), Error> {
-    static COMGR: LazyLock<Result<Mutex<Comgr>, String>> = LazyLock::new(|| load().map(Mutex::new));
-    let comgr = COMGR.as_ref().map_err(|reason| Error::Disassembler(reason.clone()))?.lock();
+    let comgr = comgr()?.lock().unwrap_or_else(PoisonError::into_inner);
     let code = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let mut request = Request { code, text: String::new() };
     let mut size = 0;

@@ -1,6 +1,6 @@
 //! Machine code to cached basic blocks.
 
-mod disassembler;
+pub mod disassembler;
 pub mod syntax;
 
 use std::collections::HashMap;
