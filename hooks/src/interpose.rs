@@ -5,6 +5,17 @@ use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+/// A function's name as a C string.
+macro_rules! symbol {
+    ($name:ident) => {
+        match std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+            Ok(symbol) => symbol,
+            Err(_) => unreachable!(),
+        }
+    };
+}
+pub(crate) use symbol;
+
 /// The definition of a symbol that a program would call without us. `F` is its pointer type.
 pub struct Next<F> {
     symbol: &'static CStr,

@@ -1,16 +1,20 @@
 //! The injected library. Its back ends translate a vendor's calls for the engine, which decides.
 //!
 //! It is preloaded into every process of a command's tree, so it lives by a guest's rules:
-//! - Nothing runs until a GPU runtime, a marker or a tool calls in. There are no constructors.
+//! - Nothing runs until a GPU runtime, a marker or a tool calls in, but for a few symbol look-ups.
 //! - No panic leaves an export, and no signal handler is installed.
 //! - Global state is never freed, and no thread-local has a destructor: hooks are called during
 //!   and after exit.
 //! - After `fork`, a flag is checked before any lock.
 
 pub mod collective;
+mod exit;
 pub mod guard;
 pub mod host_memory;
 pub mod interpose;
+pub mod markers;
+mod per_process;
 pub mod policy;
 mod probe;
-pub mod threads;
+pub mod process;
+mod threads;
