@@ -1,0 +1,66 @@
+//! The environment that loads the hooks, and the software GPU if asked, into a process.
+
+use crate::embedded::Prefix;
+use anyhow::Result;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SoftGpu {
+    /// One for each simulated agent.
+    pub compute_units: Vec<u32>,
+    pub memory_bytes: Option<u64>,
+    /// `large` or `small`.
+    pub bar: Option<&'static str>,
+}
+
+pub struct Injection {
+    prefix: Prefix,
+    softgpu: Option<SoftGpu>,
+}
+
+impl Injection {
+    pub fn new(softgpu: Option<SoftGpu>) -> Result<Self> {
+        Ok(Self { prefix: Prefix::unpack()?, softgpu })
+    }
+
+    pub fn prefix(&self) -> &Prefix {
+        &self.prefix
+    }
+
+    pub fn simulates(&self) -> bool {
+        self.softgpu.is_some()
+    }
+
+    pub fn apply(&self, command: &mut Command) {
+        let hooks = self.prefix.hooks().into_os_string();
+        let mut preload = hooks.clone();
+        if let Some(softgpu) = &self.softgpu {
+            preload.push(":");
+            preload.push(self.prefix.softgpu());
+            let units: Vec<_> = softgpu.compute_units.iter().map(u32::to_string).collect();
+            command.env("RANGEREPLAY_SOFTGPU", units.join(","));
+            command.envs(softgpu.memory_bytes.map(|bytes| ("RANGEREPLAY_SOFTGPU_MEMORY", bytes.to_string())));
+            command.envs(softgpu.bar.map(|bar| ("RANGEREPLAY_SOFTGPU_BAR", bar)));
+        }
+        command.envs([
+            appended("LD_PRELOAD", ":", &preload),
+            appended("HSA_TOOLS_LIB", " ", &hooks),
+            // AddressSanitizer would otherwise abort a program that has anything preloaded.
+            appended("ASAN_OPTIONS", ":", "verify_asan_link_order=0".as_ref()),
+            ("CUDA_INJECTION64_PATH", hooks.clone()),
+            ("NVTX_INJECTION64_PATH", hooks),
+        ]);
+    }
+}
+
+/// The user's own entries stay, and stay first.
+fn appended<'a>(variable: &'a str, separator: &str, ours: &OsStr) -> (&'a str, OsString) {
+    let mut value = env::var_os(variable).unwrap_or_default();
+    if !value.is_empty() {
+        value.push(separator);
+    }
+    value.push(ours);
+    (variable, value)
+}

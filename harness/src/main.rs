@@ -1,0 +1,27 @@
+//! The `rangereplay` command. `cli` turns arguments into plain structs, `session` runs the program,
+//! and `results` exports and sums up what its processes wrote.
+
+mod cli;
+mod console;
+mod doctor;
+mod embedded;
+mod exit;
+mod launch;
+mod preflight;
+mod probe;
+mod progress;
+mod results;
+mod runtimes;
+mod session;
+mod summary;
+
+use exit::Exit;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    launch::keep_exit_statuses();
+    cli::run().unwrap_or_else(|error| {
+        console::say(format_args!("{error:#}"));
+        Exit::of(&error).into()
+    })
+}

@@ -1,0 +1,76 @@
+//! One run of a program, from the checks before it to the status that we exit with.
+
+use crate::exit::Exit;
+use crate::launch::{Injection, Program, SoftGpu};
+use crate::progress::Progress;
+use crate::results::{Output, Results};
+use crate::summary::Summary;
+use crate::{console, preflight};
+use anyhow::{Context, Result, anyhow};
+use rangereplay_engine::settings::{Job, Settings};
+use rangereplay_export::runs::{self, Launched};
+use std::ffi::OsString;
+use std::path::{self, Path};
+use std::process::ExitCode;
+
+pub struct Session {
+    pub command: Vec<OsString>,
+    pub settings: Settings,
+    pub softgpu: Option<SoftGpu>,
+    /// `None` leaves no files.
+    pub output: Option<Output>,
+}
+
+impl Session {
+    pub fn run(mut self) -> Result<ExitCode> {
+        let program = Program::find(std::mem::take(&mut self.command))?;
+        let injection = Injection::new(self.softgpu.take())?;
+        if self.settings.job != Job::Nothing {
+            preflight::check(&program, &injection, &self.settings.job)?;
+        }
+        match &self.output {
+            Some(output) => {
+                let folder =
+                    runs::create(&path::absolute(&output.destination.directory)?, Launched::from_environment())
+                        .map_err(|error| anyhow!("{error}; choose another directory with -d"))?;
+                let status = self.run_into(&folder, &program, &injection);
+                runs::remove_if_empty(&folder);
+                status
+            }
+            None if self.settings.job == Job::Nothing => Err(program.exec(&injection, &self.settings)),
+            None => {
+                let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR, or give -d")?;
+                self.run_into(folder.path(), &program, &injection)
+            }
+        }
+    }
+
+    fn run_into(&self, folder: &Path, program: &Program, injection: &Injection) -> Result<ExitCode> {
+        let settings = Settings { results: Some(folder.into()), ..self.settings.clone() };
+        let mut progress = Progress::new(folder, &settings);
+        let ending = program.run(injection, &settings, || progress.update())?;
+        progress.finish();
+
+        let results =
+            Results::read(&runs::files_of(folder).inspect_err(|error| console::say(error)).unwrap_or_default());
+        let summary = Summary::of(&results.outlines);
+        summary.print(&settings);
+        let exported = self.output.as_ref().is_none_or(|output| results.export(output));
+        if let Some(output) = self.output.as_ref().filter(|_| summary.has_counters()) {
+            console::add(format_args!(
+                "for more: rangereplay analyze {}",
+                console::quoted(&output.destination.directory)
+            ));
+        }
+
+        if let Some(failure) = ending.failure() {
+            console::say(failure);
+            return Ok(ending.status().into());
+        }
+        Ok(match summary.verdict(&settings) {
+            Some(exit) => exit.into(),
+            None if exported && results.all_read => ExitCode::SUCCESS,
+            None => Exit::Failure.into(),
+        })
+    }
+}
