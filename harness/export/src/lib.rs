@@ -16,6 +16,8 @@ mod rocpd;
 pub mod runs;
 #[cfg(test)]
 mod sample;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use destination::{Destination, Prefix};
