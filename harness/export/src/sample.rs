@@ -100,6 +100,5 @@ pub fn encode(records: &[Record]) -> Vec<u8> {
     let mut encoder = Encoder::new(&mut bytes).unwrap();
     records.iter().for_each(|record| encoder.write(record).unwrap());
     encoder.flush().unwrap();
-    drop(encoder);
     bytes
 }
