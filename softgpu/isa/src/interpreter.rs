@@ -115,7 +115,8 @@ impl Interpreter {
         let place = launch.place(index);
         let mut group = self.idle_workgroups.pop().unwrap_or_default();
         group.index = index;
-        group.statistics = Statistics { waves: place.waves() as u64, ..Statistics::default() };
+        group.statistics =
+            Statistics { waves: place.waves() as u64, work_items: place.items() as u64, ..Statistics::default() };
         group.lds.resize(launch.lds_bytes, 0);
         for number in 0..place.waves() {
             let mut wave = self.idle_waves.pop().unwrap_or_default();

@@ -36,7 +36,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    fn items(&self) -> usize {
+    pub fn items(&self) -> usize {
         self.size.iter().product::<u32>() as usize
     }
 

@@ -38,12 +38,21 @@ pub enum Class {
     Control,
 }
 
+impl Class {
+    pub(crate) fn is_valu(self) -> bool {
+        self as usize <= Self::Mfma as usize
+    }
+}
+
 const CLASSES: usize = Class::Control as usize + 1;
 
 /// Counts of one workgroup. Instructions count once a wave, whatever lanes are active.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Statistics {
     pub waves: u64,
+    pub work_items: u64,
+    /// The active lanes of each vector ALU instruction, summed.
+    pub valu_lanes: u64,
     pub by_class: [u64; CLASSES],
     /// Runs of neighbouring lanes that read from one 64-byte line of global memory.
     pub read_requests: u64,
@@ -78,6 +87,8 @@ impl Statistics {
 impl AddAssign<&Self> for Statistics {
     fn add_assign(&mut self, other: &Self) {
         self.waves += other.waves;
+        self.work_items += other.work_items;
+        self.valu_lanes += other.valu_lanes;
         for (sum, count) in self.by_class.iter_mut().zip(other.by_class) {
             *sum += count;
         }

@@ -133,6 +133,16 @@ fn counts_are_exact_with_partial_waves_and_workgroups() {
 }
 
 #[test]
+fn active_lanes_follow_exec() {
+    let bench = Bench::new(
+        "v_cmp_gt_u32 vcc, 10, v0; s_and_saveexec_b64 s[4:5], vcc; v_mov_b32 v1, 0; v_cmpx_gt_u32 vcc, 3, v0
+         v_mov_b32 v1, 1; s_mov_b64 exec, s[4:5]; v_mov_b32 v1, 2",
+    );
+    let total = bench.run(50, 64).unwrap();
+    assert_eq!((total.work_items, total.valu_lanes), (50, 50 + 10 + 10 + 3 + 50));
+}
+
+#[test]
 fn faults_name_the_first_bad_address() {
     let fault = |address, write| Error::PageFault { address, write };
     assert_eq!(failure("v_mov_b64 v[2:3], 8; flat_load_dword v1, v[2:3]"), fault(8, false));

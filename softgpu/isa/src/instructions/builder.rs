@@ -30,6 +30,8 @@ pub struct Builder {
     /// Which operands `s_set_gpr_idx_on` made relative to M0: bits 0 to 2 for the sources, 3 for
     /// the result. Compilers turn this on and off within one block.
     pub indexed_operands: u32,
+    /// Vector ALU instructions whose active lanes no step counts yet.
+    pub uncounted_valu: u64,
     used_temporaries: Row,
 }
 
