@@ -163,6 +163,7 @@ fn sequencer(work: &Work, event: u32) -> u64 {
     match event {
         4 => executed.waves,                 // WAVES
         13 => work.cycles(),                 // BUSY_CU_CYCLES
+        14 => executed.work_items,           // ITEMS
         25 | 101 => executed.instructions(), // INSTS, ACTIVE_INST_ANY
         26 | 104 => executed.valu(),         // INSTS_VALU, ACTIVE_INST_VALU
         27..=41 => executed.count(VALU_KINDS[event as usize - 27]),
@@ -176,6 +177,7 @@ fn sequencer(work: &Work, event: u32) -> u64 {
         69 => executed.count(Branch),                                 // INSTS_BRANCH
         79 => work.wave_cycles(),                                     // WAVE_CYCLES
         90 | 93 => work.wave_cycles() - executed.instructions(),      // WAIT_ANY, WAIT_INST_ANY
+        118 => executed.valu_lanes,                                   // THREAD_CYCLES_VALU
         _ => 0,
     }
 }
