@@ -13,6 +13,7 @@ use crate::reason::{Cause, Reason};
 use crate::recording::{Admission, Recorder};
 use crate::results::{KernelInfo, KernelResources, Record};
 use crate::settings::Job;
+use crate::turn::Turn;
 use crate::window::{Window, in_gate_order};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -30,6 +31,8 @@ pub struct Agent {
     /// Whether a segment is open. It changes only inside a window, or by being abandoned.
     pub(crate) recording: AtomicBool,
     pub(crate) fenced: AtomicBool,
+    pub(crate) postponed: AtomicBool,
+    pub(crate) turn: Turn,
     patience: Mutex<Patience>,
     plan: OnceLock<Result<Option<Arc<dyn Plan>>, Reason>>,
 }
@@ -52,6 +55,8 @@ impl Agent {
             recorder: Mutex::default(),
             recording: AtomicBool::new(false),
             fenced: AtomicBool::new(false),
+            postponed: AtomicBool::new(false),
+            turn: Turn::default(),
             patience: Mutex::new(Patience::Full),
             plan: OnceLock::new(),
         }
@@ -118,8 +123,24 @@ impl Agent {
         }
         drop(pass);
         let ticket = Ticket::between_segments(&[self], &Reason::new(Cause::NoRoom, "the program needed the memory"));
-        self.recorder.lock().give_way();
+        if self.recorder.lock().give_way() {
+            self.gpu.release_counters();
+        }
         ticket
+    }
+
+    /// Says that nothing can be counted for a while. A segment then stays open past the end of its
+    /// range, unless it is forced to end.
+    pub fn postpone(&self) {
+        self.postponed.store(true, SeqCst);
+    }
+
+    /// Ends [`Agent::postpone`], and replays what has waited. Hold no ticket.
+    pub fn resume(&'static self) {
+        self.postponed.store(false, SeqCst);
+        if self.is_recording() {
+            drop(Window::quiesce(&[self], None));
+        }
     }
 
     /// Notes that the work so far ends before any later work starts.

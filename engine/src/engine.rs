@@ -90,9 +90,10 @@ impl Engine {
 
     /// `None` if nobody wants this range.
     pub fn begin_range(&self, name: &str, client: Option<Arc<dyn Client>>) -> Option<RangeId> {
+        let has_tool = client.is_some();
         let opened = self.ranges.begin(name, self.filters.selects_range(name), thread_id(), client)?;
         if opened.splits {
-            self.settle(None);
+            self.settle_at_marker(has_tool);
         }
         Some(opened.id)
     }
@@ -102,7 +103,7 @@ impl Engine {
     pub fn end_range(&self, id: RangeId) -> Option<Tally> {
         let (range, splits) = self.ranges.end(id)?;
         if splits {
-            self.settle(None);
+            self.settle_at_marker(range.tool.is_some());
         }
         let tally = range.tool.as_ref().map(|tool| tool.tally.lock().clone());
         drop(range);
@@ -111,6 +112,18 @@ impl Engine {
         }
         HANDSHAKE.range_closed.fetch_add(1, SeqCst);
         tally
+    }
+
+    /// Whether anyone wants the work that is submitted now.
+    pub fn is_watched(&self) -> bool {
+        self.ranges.is_watched()
+    }
+
+    /// A tool gets its answer before the end of its range returns, so its ranges cannot wait.
+    fn settle_at_marker(&self, for_tool: bool) {
+        for agent in self.agents().into_iter().filter(|agent| for_tool || !agent.postponed.load(SeqCst)) {
+            drop(Window::quiesce(&[agent], None));
+        }
     }
 
     /// Ends and replays every agent's segment.
@@ -132,6 +145,7 @@ impl Engine {
     /// Leaves the result file complete in case the process ends now, as it may at an `exec`.
     pub fn checkpoint(&self, reason: impl Into<Option<Reason>>) {
         self.settle(reason);
+        self.agents().into_iter().for_each(Agent::end_turn);
         self.writer.send(Record::End { time: clock::now() });
         self.writer.flush();
     }

@@ -92,6 +92,14 @@ pub trait Gpu: Send + Sync {
     fn counters(&self, request: &CounterRequest) -> Result<Vec<Counter>, CounterError>;
 
     fn plan(&self, request: &CounterRequest) -> Result<Arc<dyn Plan>, CounterError>;
+
+    /// Whether the counters stay reserved after a collection, because that makes the next quicker.
+    fn keeps_counters(&self) -> bool {
+        false
+    }
+
+    /// Gives up that reservation and its memory, if that can be done now.
+    fn release_counters(&self) {}
 }
 
 /// An agent's number in the outputs: its topology node on AMD, its device ordinal on NVIDIA.

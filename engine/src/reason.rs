@@ -32,6 +32,7 @@ pub enum Cause {
     GpuFailure,
     InternalError,
     NotRequested,
+    StreamCapture,
 }
 
 impl Cause {
@@ -64,6 +65,7 @@ impl Cause {
             Self::GpuFailure => "a GPU call failed",
             Self::InternalError => "an internal error in rangereplay",
             Self::NotRequested => "no passes were asked for",
+            Self::StreamCapture => "nothing can be counted while a stream is being captured",
         }
     }
 

@@ -36,8 +36,9 @@ impl Recorder {
         self.segment.is_some() || self.spare.is_some()
     }
 
-    pub fn give_way(&mut self) {
-        self.spare = None;
+    /// Returns whether there was a snapshot to free.
+    pub fn give_way(&mut self) -> bool {
+        self.spare.take().is_some()
     }
 }
 

@@ -12,9 +12,11 @@ use crate::settings::{Per, ReplayMode};
 use crate::snapshot::Snapshot;
 use crate::window::{Window, in_callback};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-/// Long work is cut here, so that results reach the disk as it goes and counter buffers stay small.
-const AUTOMATIC_OPERATIONS: usize = 4096;
+/// Long work is cut here, so that results reach the disk as it goes and counter buffers stay small:
+/// they can take a megabyte for each dispatch.
+const AUTOMATIC_DISPATCHES: usize = 1024;
 /// The limit where a range has to stay in one piece: for a tool, or for one row per range.
 const MAX_OPERATIONS: usize = 1 << 20;
 /// Replaying this many unselected dispatches in a row costs about as much as a new segment.
@@ -60,6 +62,7 @@ pub struct OpenSegment {
     /// The newest region that the snapshot has considered.
     generation: u64,
     admitted: usize,
+    dispatches: usize,
     unselected_run: usize,
     upload_bytes: u64,
     /// Host memory that a copy in this segment may not have written yet.
@@ -205,6 +208,7 @@ impl OpenSegment {
             reach,
             generation,
             admitted: 0,
+            dispatches: 0,
             unselected_run: 0,
             upload_bytes: 0,
             downloads: Vec::new(),
@@ -235,7 +239,9 @@ impl OpenSegment {
             if !in_window {
                 return Err(Obstacle::NeedWindow);
             }
-            // No recorded work has touched new memory, so what it holds now is its entry state.
+            // No recorded work has touched new memory, so what it holds is its entry state. But a
+            // stream-ordered allocation need not be mapped until its stream has caught up.
+            agent.drain()?;
             self.snapshot.extend(fresh).map_err(Reason::from)?;
         }
         self.generation = latest;
@@ -256,12 +262,12 @@ impl OpenSegment {
         let settings = &agent.engine.settings;
         let selects = submission.selected.contains(&true);
         let in_one_piece = self.labels.has_tool() || settings.per == Per::Range;
-        let routine = self.isolated
-            || in_callback()
-            || submission.labels.epoch != self.labels.epoch
+        let can_wait = agent.postponed.load(SeqCst) && !in_one_piece && !submission.labels.has_tool();
+        let long = self.dispatches >= AUTOMATIC_DISPATCHES || !selects && self.unselected_run >= MAX_UNSELECTED;
+        let due = submission.labels.epoch != self.labels.epoch
             || settings.mode == ReplayMode::Kernel && !self.labels.has_tool()
-            || !in_one_piece
-                && (self.admitted >= AUTOMATIC_OPERATIONS || !selects && self.unselected_run >= MAX_UNSELECTED);
+            || long && !in_one_piece;
+        let routine = self.isolated || in_callback() || due && !can_wait;
         // One row for the range must not include what the filters left out.
         let strays = |(item, &selected): (&Work, &bool)| matches!(item.request, Request::Launch(_)) && !selected;
         if routine || settings.per == Per::Range && submission.work.iter().zip(submission.selected).any(strays) {
@@ -278,8 +284,10 @@ impl OpenSegment {
         self.upload_bytes += uploads.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
         for (item, &selected) in submission.work.iter().zip(submission.selected) {
             match &item.request {
-                Request::Launch(_) if selected => self.unselected_run = 0,
-                Request::Launch(_) => self.unselected_run += 1,
+                Request::Launch(_) => {
+                    self.dispatches += 1;
+                    self.unselected_run = if selected { 0 } else { self.unselected_run + 1 };
+                }
                 Request::Download(copy) => self.note_download(copy.to.span(copy.extent)),
                 _ => {}
             }

@@ -34,7 +34,7 @@ impl Agent {
     }
 
     /// Replays and reports the open segment, if any. Returns whether the window is still held.
-    pub(crate) fn settle(&self, window: &Window, split: Option<&Reason>) -> bool {
+    pub(crate) fn settle(&'static self, window: &Window, split: Option<&Reason>) -> bool {
         // The recorder is left unlocked: a tool's callback may submit work.
         let Some(mut segment) = self.take_segment() else { return true };
         if let Some(reason) = split {
@@ -82,7 +82,7 @@ impl Agent {
         Ok(())
     }
 
-    fn replay_for_clients(&self, window: &Window, segment: &mut OpenSegment, live: Interval, start: u64) {
+    fn replay_for_clients(&'static self, window: &Window, segment: &mut OpenSegment, live: Interval, start: u64) {
         let OpenSegment { operations, snapshot, labels, .. } = segment;
         let mut replay_for = |client: &dyn Client| {
             let mut record = Segment { live, ..describe(self.id(), operations) };

@@ -17,7 +17,6 @@ use crate::reason::{Cause, Reason};
 use crate::results::{Pass, Record, Segment};
 use crate::settings::{CacheControl, Per};
 use crate::snapshot::{RestoreError, Snapshot};
-use crate::turn;
 use crate::window::Window;
 use compare::Comparison;
 pub(crate) use job::JobClient;
@@ -31,7 +30,7 @@ const PROGRESS_INTERVAL: u64 = 250_000_000;
 const RESCUES: u32 = 50;
 
 pub struct Replay<'a> {
-    agent: &'a Agent,
+    agent: &'static Agent,
     window: &'a Window,
     operations: &'a [Operation],
     snapshot: &'a mut Snapshot,
@@ -50,7 +49,7 @@ pub struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub(crate) fn new(
-        agent: &'a Agent,
+        agent: &'static Agent,
         window: &'a Window,
         operations: &'a [Operation],
         snapshot: &'a mut Snapshot,
@@ -103,17 +102,16 @@ impl<'a> Replay<'a> {
         if per == Per::Dispatch && (!plan.times_dispatches() || self.has_overlap()) {
             self.rehearse()?;
         }
-        let wait_limit = self.agent.engine.settings.wait_limit;
-        let info = self.gpu().info();
-        let busy = || Reason::new(Cause::NoCounters, "another process kept counting on this GPU");
-        // A simulated GPU belongs to one process.
-        let _turn = (!info.simulated).then(|| turn::take(&info.uuid, wait_limit * 20).ok_or_else(busy)).transpose()?;
+        if self.agent.postponed.load(SeqCst) {
+            return Err(Reason::new(Cause::StreamCapture, ""));
+        }
+        let _turn = self.agent.take_turn()?;
 
         let unavailable = |error: GpuError| Reason::new(Cause::NoCounters, error.to_string());
         let start = clock::now();
         let mut collection = plan.start(self.operations, per).map_err(unavailable)?;
         self.snapshot.cost.pass_time += clock::now() - start;
-        let limit = self.limit + wait_limit;
+        let limit = self.limit + self.agent.engine.settings.wait_limit;
         for done in 1.. {
             let (pass, time) = self.execute(|| collection.pass(limit))?;
             if per == Per::Dispatch {

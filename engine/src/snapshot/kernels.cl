@@ -38,13 +38,14 @@ INLINE piece load(u64 chunk, u32 offset) {
   u64 at = start_of(chunk) + offset;
   u32 length = length_of(chunk);
   if (offset + PIECE <= length && at % PIECE == 0) return AT(piece, at);
-  piece value = 0;
+  u64 low = 0, high = 0;
 #pragma nounroll
   for (u32 i = 0; i < PIECE && offset + i < length; i++) {
     u64 byte = (u64)AT(u8, at + i) << (i % 8 * 8);
-    if (i < 8) value.x |= byte; else value.y |= byte;
+    low |= i < 8 ? byte : 0;
+    high |= i < 8 ? 0 : byte;
   }
-  return value;
+  return (piece){low, high};
 }
 
 INLINE void store(u64 chunk, u32 offset, piece value) {
@@ -139,11 +140,11 @@ KERNEL rangereplay_xor(u64 jobs, u64 sources, u64 unused0, u64 unused1) {
   BARRIER();
   u64 to = job[0], first = sources + (job[1] & 0xffffffff) * 8;
   u32 count = (u32)(job[1] >> 32);
-  for (u32 slice = 0; slice < length_of(to); slice += 8 * ROW) {
+  for (u32 slice = 0; slice < length_of(to); slice += 4 * ROW) {
     u32 at = slice + lane * PIECE;
-    piece sum[8];
+    piece sum[4];
 #pragma unroll
-    for (u32 i = 0; i < 8; i++) sum[i] = 0;
+    for (u32 i = 0; i < 4; i++) sum[i] = 0;
     for (u32 done = 0; done < count; done += LANES) {
       if (slice == 0 || count > LANES) {
         BARRIER();
@@ -154,17 +155,26 @@ KERNEL rangereplay_xor(u64 jobs, u64 sources, u64 unused0, u64 unused1) {
         u64 from = batch[k];
         if (is_whole(from)) {
 #pragma unroll
-          for (u32 i = 0; i < 8; i++) sum[i] ^= AT(piece, start_of(from) + at + i * ROW);
+          for (u32 i = 0; i < 4; i++) sum[i] ^= AT(piece, start_of(from) + at + i * ROW);
         } else {
 #pragma unroll
-          for (u32 i = 0; i < 8; i++) sum[i] ^= load(from, at + i * ROW);
+          for (u32 i = 0; i < 4; i++) sum[i] ^= load(from, at + i * ROW);
         }
       }
     }
 #pragma unroll
-    for (u32 i = 0; i < 8; i++) store(to, at + i * ROW, sum[i]);
+    for (u32 i = 0; i < 4; i++) store(to, at + i * ROW, sum[i]);
   }
 }
+
+#ifndef __AMDGCN__
+// Copies bytes, or with no source repeats `pattern`. CUDA's own calls refuse memory that a graph
+// has freed, although it stays mapped.
+KERNEL rangereplay_move(u64 to, u64 from, u64 bytes, u64 pattern) {
+  for (u64 at = JOB * CHUNK + LANE; at < bytes && at < (JOB + 1) * CHUNK; at += LANES)
+    AT(u8, to + at) = from ? AT(u8, from + at) : (u8)(pattern >> (at % 4 * 8));
+}
+#endif
 
 // `bounds` holds the sorted starts and ends of some spans, so a word is inside one if an odd
 // number of bounds are at or below it.
