@@ -5,8 +5,10 @@
 
 use crate::counting::{Counter, CounterError, CounterRequest, Schedule};
 use crate::gpu::{AgentInfo, Gpu};
+use crate::snapshot::self_test;
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, c_char};
+use std::sync::Arc;
 
 /// The hooks' export, of type [`Function`].
 pub const SYMBOL: &CStr = c"rangereplay_probe";
@@ -21,6 +23,8 @@ pub struct Request {
     pub plan: Option<CounterRequest>,
     /// Whether to list all that each agent can count, with the extra definitions of `plan`.
     pub list: bool,
+    /// Whether to save, digest and restore some memory on each agent.
+    pub self_test: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +40,8 @@ pub struct FoundAgent {
     pub counters: Option<Result<Vec<Counter>, CounterError>>,
     /// Set if [`Request::plan`] was.
     pub schedule: Option<Result<Schedule, CounterError>>,
+    /// Set if [`Request::self_test`] was.
+    pub self_test: Option<Result<(), String>>,
 }
 
 /// A back end that found no GPU.
@@ -47,11 +53,12 @@ pub struct AbsentBackEnd {
 }
 
 impl Request {
-    pub fn ask(&self, gpu: &dyn Gpu) -> FoundAgent {
+    pub fn ask(&self, gpu: &Arc<dyn Gpu>) -> FoundAgent {
         FoundAgent {
             info: gpu.info().clone(),
             counters: self.list.then(|| gpu.counters(&self.plan.clone().unwrap_or_default())),
             schedule: self.plan.as_ref().map(|request| gpu.plan(request).map(|plan| plan.schedule().clone())),
+            self_test: self.self_test.then(|| self_test(gpu.clone()).map_err(|error| error.to_string())),
         }
     }
 }

@@ -87,7 +87,7 @@ impl Doctor {
 
     fn check_agents(&mut self, injection: &Injection, search: &Search) {
         self.good("library", injection.prefix().path().display());
-        let request = Request { plan: Some(CounterRequest::default()), ..Request::default() };
+        let request = Request { plan: Some(CounterRequest::default()), self_test: true, ..Request::default() };
         match probe::ask(injection, search, &request) {
             Ok(reply) if reply.agents.is_empty() => self.fault("agents", preflight::no_gpu(&reply, injection)),
             Ok(reply) => reply.agents.iter().for_each(|agent| self.check_agent(agent)),
@@ -95,13 +95,21 @@ impl Doctor {
         }
     }
 
-    fn check_agent(&mut self, FoundAgent { info, schedule, .. }: &FoundAgent) {
+    fn check_agent(&mut self, FoundAgent { info, schedule, self_test, .. }: &FoundAgent) {
         let (units, memory) = (count(info.compute_units.into(), "compute unit"), bytes(info.memory_bytes));
         let simulated = if info.simulated { ", simulated" } else { "" };
         self.good(
             &agent_label(info.id),
             format_args!("{} ({}{simulated}), {units}, {memory}", info.product, info.architecture),
         );
+        match self_test {
+            Some(Ok(())) => self.good("  self-test", "device memory was saved, digested and restored"),
+            Some(Err(why)) => self.fault(
+                "  self-test",
+                format_args!("{why}; check that the GPU is idle and that its runtime matches its driver"),
+            ),
+            None => {}
+        }
         match schedule {
             Some(Ok(schedule)) => {
                 let (counters, passes) =

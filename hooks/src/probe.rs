@@ -29,7 +29,7 @@ unsafe extern "C" fn rangereplay_probe(request: *const c_char) -> *const c_char 
 fn answer(request: &Request) -> Reply {
     let mut reply = Reply::default();
     for &(name, discover) in BACK_ENDS {
-        let found = guard::contain(|| Ok(discover()?.iter().map(|gpu| request.ask(&**gpu)).collect::<Vec<_>>()));
+        let found = guard::contain(|| Ok(discover()?.iter().map(|gpu| request.ask(gpu)).collect::<Vec<_>>()));
         match found.flatten() {
             Ok(agents) if !agents.is_empty() => reply.agents.extend(agents),
             Ok(_) => reply.absent.push(AbsentBackEnd { name: name.into(), why: "its runtime lists no GPU".into() }),

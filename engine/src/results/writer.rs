@@ -20,6 +20,11 @@ const DISK_LIMIT: Duration = Duration::from_secs(60);
 const RANK_VARIABLES: [&str; 6] =
     ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"];
 
+/// This process's rank, from its launcher's environment. The innermost launcher counts.
+pub fn own_rank() -> Option<u32> {
+    RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
 /// Writes the result format to any destination.
 pub struct Encoder<W> {
     output: W,
@@ -155,7 +160,7 @@ fn this_process(settings: &Settings) -> Process {
         host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
         pid: std::process::id(),
         parent_pid: std::os::unix::process::parent_id(),
-        rank: RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()),
+        rank: own_rank(),
         command: std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect(),
         started: clock::now(),
         counting: matches!(settings.job, Job::Profile(_)),

@@ -13,6 +13,7 @@ mod link;
 mod parity;
 mod pool;
 mod restore;
+mod self_test;
 mod spill;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ use layout::{Layout, Version};
 use link::{DeviceBuffer, Link};
 use parity::Parity;
 pub use restore::RestoreError;
+pub use self_test::self_test;
 use std::sync::Arc;
 use vault::{Slot, Vault};
 

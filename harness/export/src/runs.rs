@@ -5,7 +5,7 @@
 //! cannot agree on a number, so a run there is the newest folder of each rank of one job.
 
 use crate::{Error, Result};
-use rangereplay_engine::results::EXTENSION;
+use rangereplay_engine::results::{EXTENSION, own_rank};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -13,14 +13,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const RUNS: &str = "rangereplay-runs";
 
-/// The variables with a process's rank and the number of ranks. The innermost launcher is first.
-const RANKS: [(&str, &str); 5] = [
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-];
+/// The variables with the number of ranks. The innermost launcher is first.
+const RANKS: [&str; 5] =
+    ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// Variables that are equal in all ranks of a job, and tell it from other jobs.
 const JOBS: [&str; 5] = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT"];
@@ -36,8 +31,7 @@ pub struct Launched {
 impl Launched {
     /// `None` outside a launcher, and in a job of one rank.
     pub fn from_environment() -> Option<Self> {
-        let number = |variable| env::var(variable).ok()?.parse::<u32>().ok();
-        let (rank, ranks) = RANKS.into_iter().find_map(|(rank, ranks)| number(rank).zip(number(ranks)))?;
+        let (rank, ranks) = own_rank().zip(RANKS.iter().find_map(|name| env::var(name).ok()?.parse().ok()))?;
         let job = format!("{ranks} {:?}", JOBS.map(env::var_os));
         (ranks > 1).then(|| Self { rank, ranks, job: xxh3_64(job.as_bytes()) })
     }

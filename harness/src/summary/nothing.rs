@@ -19,10 +19,10 @@ pub fn explain(outlines: &[Outline], total: &Tally, settings: &Settings) {
     let none = BTreeSet::new();
     let (why, seen) = if total.dispatches > 0 {
         ("every selected dispatch ran once, for the reasons above".into(), &none)
-    } else if outlines.is_empty() {
-        ("the program used no GPU that rangereplay could see; `rangereplay doctor` checks this machine".into(), &none)
     } else if outlines.iter().any(|outline| !outline.problems.is_empty()) {
         ("see the problem above".into(), &none)
+    } else if outlines.iter().all(|outline| outline.agents.is_empty()) {
+        ("the program used no GPU that rangereplay could see; `rangereplay doctor` checks this machine".into(), &none)
     } else if let Some(pattern) = settings.range_regex.as_ref().filter(|_| !marked && !ranges.is_empty()) {
         (format!("--range `{pattern}` matches no range. The ranges seen:"), &ranges)
     } else if !kernels.is_empty() && selected.is_empty() {
