@@ -4,7 +4,7 @@
 //! no lock and allocate nothing until they know that they were not.
 
 use crate::interpose::{Next, symbol};
-use crate::{guard, process};
+use crate::{guard, process, tool};
 use rangereplay_engine::engine::Engine;
 use std::ffi::{c_char, c_int, c_void};
 
@@ -26,7 +26,10 @@ pub fn finish_at_exit() {
 
 extern "C" fn finish() {
     if let Some(engine) = engine_if_safe() {
-        let _ = guard::contain(|| engine.finish());
+        let _ = guard::contain(|| {
+            tool::end_all(engine);
+            engine.finish();
+        });
         process::pass_through();
     }
 }

@@ -18,3 +18,4 @@ pub mod policy;
 mod probe;
 pub mod process;
 mod threads;
+mod tool;

@@ -7,8 +7,9 @@ mod nvtx;
 mod roctx;
 
 use crate::per_process::PerProcess;
-use crate::{guard, process};
+use crate::process;
 use parking_lot::Mutex;
+use rangereplay_engine::engine::Engine;
 use rangereplay_engine::results::RangeId;
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -32,6 +33,10 @@ pub(crate) enum Family {
     Roctx,
     /// With the address of its domain.
     Nvtx(usize),
+    /// `rangereplay_begin`.
+    Api,
+    /// `rocprofiler_range_replay_begin`.
+    Rocprofiler,
 }
 
 /// Unlike a thread's id, it is never used again.
@@ -66,51 +71,53 @@ struct Open {
 static OPEN: PerProcess<Open> = PerProcess::new();
 
 /// Opens a range. `name` is asked for only if we are profiling.
-pub(crate) fn open<'a>(key: Key, name: impl FnOnce() -> Cow<'a, str>) {
-    if !guard::is_inside() {
-        open_from_hook(key, name);
-    }
+fn open<'a>(key: Key, name: impl FnOnce() -> Cow<'a, str>) {
+    process::hook(|engine| open_in(engine, key, &name()));
 }
 
-/// Ends the newest range of `key`, and waits for its replay.
-pub(crate) fn close(key: Key) {
-    if !guard::is_inside() {
-        close_from_hook(key);
-    }
+fn close(key: Key) {
+    process::hook(|engine| close_in(engine, key));
 }
 
-/// Opens the profiler's range, unless it is open already.
+/// Opens the profiler's range, unless it is open already. It may be called from inside a hook.
 pub fn profiler_start(name: &str) {
-    if !OPEN.get().profiling.swap(true, Relaxed) {
-        open_from_hook(Key::Profiler, || name.into());
-    }
-}
-
-pub fn profiler_stop() {
-    if OPEN.get().profiling.swap(false, Relaxed) {
-        close_from_hook(Key::Profiler);
-    }
-}
-
-fn open_from_hook<'a>(key: Key, name: impl FnOnce() -> Cow<'a, str>) {
     process::with_engine(|engine| {
-        let range = engine.begin_range(&name(), None);
-        OPEN.get().ranges.lock().entry(key).or_default().push(range);
+        if !OPEN.get().profiling.swap(true, Relaxed) {
+            open_in(engine, Key::Profiler, name);
+        }
     });
 }
 
-fn close_from_hook(key: Key) {
-    process::with_engine(|engine| engine.end_range(take_newest(key)?));
+pub fn profiler_stop() {
+    process::with_engine(|engine| OPEN.get().profiling.swap(false, Relaxed) && close_in(engine, Key::Profiler));
 }
 
-fn take_newest(key: Key) -> Option<RangeId> {
+pub(crate) fn open_in(engine: &Engine, key: Key, name: &str) {
+    let range = engine.begin_range(name, None);
+    OPEN.get().ranges.lock().entry(key).or_default().push(range);
+}
+
+/// Ends the newest range of `key`, and waits for its replay. False if there is none.
+pub(crate) fn close_in(engine: &Engine, key: Key) -> bool {
+    let Some(range) = take_newest(key) else { return false };
+    if let Some(id) = range {
+        engine.end_range(id);
+    }
+    true
+}
+
+pub(crate) fn is_open(key: Key) -> bool {
+    OPEN.get().ranges.lock().contains_key(&key)
+}
+
+fn take_newest(key: Key) -> Option<Option<RangeId>> {
     let mut ranges = OPEN.get().ranges.lock();
     let Entry::Occupied(mut stack) = ranges.entry(key) else { return None };
     let range = stack.get_mut().pop();
     if stack.get().is_empty() {
         stack.remove();
     }
-    range.flatten()
+    range
 }
 
 /// # Safety

@@ -138,7 +138,7 @@ unsafe extern "C" fn register<M: Message>(_domain: Handle, name: M) -> Handle {
 
 /// # Safety
 /// As for [`Message::text`].
-unsafe fn open_in<M: Message>(key: Key, domain: Handle, name: M) {
+unsafe fn open_named<M: Message>(key: Key, domain: Handle, name: M) {
     open(key, || {
         // SAFETY: the caller's promise.
         let name = unsafe { name.text() };
@@ -160,7 +160,7 @@ fn started(id: u64) -> Key {
 
 unsafe extern "C" fn push_in<M: Message>(domain: Handle, name: M) -> c_int {
     // SAFETY: NVTX's caller vouches for the name.
-    unsafe { open_in(stack(domain), domain, name) };
+    unsafe { open_named(stack(domain), domain, name) };
     NO_LEVEL
 }
 
@@ -172,7 +172,7 @@ extern "C" fn pop_in(domain: Handle) -> c_int {
 unsafe extern "C" fn start_in<M: Message>(domain: Handle, name: M) -> u64 {
     let id = unique_id();
     // SAFETY: NVTX's caller vouches for the name.
-    unsafe { open_in(started(id), domain, name) };
+    unsafe { open_named(started(id), domain, name) };
     id
 }
 

@@ -1,0 +1,35 @@
+//! Calling a tool's code.
+
+use crate::guard;
+use std::cell::Cell;
+use std::ffi::{CString, c_void};
+
+thread_local! {
+    static RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A pointer that a tool gave us to hand back.
+#[derive(Clone, Copy)]
+pub struct Data(pub *mut c_void);
+
+// SAFETY: we never follow it, and the interface tells tools that callbacks come on any thread.
+unsafe impl Send for Data {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Data {}
+
+/// Whether this thread is inside one of a tool's callbacks.
+pub fn is_running() -> bool {
+    RUNNING.get()
+}
+
+/// `theirs` must not unwind, as no C function does.
+pub fn run<R>(theirs: impl FnOnce() -> R) -> R {
+    let was_running = RUNNING.replace(true);
+    let result = guard::outside(theirs);
+    RUNNING.set(was_running);
+    result
+}
+
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
