@@ -173,7 +173,12 @@ impl Driver {
                 };
             }
 
-            CREATE_QUEUE => self.queues.create(self, argument.get()?)?,
+            CREATE_QUEUE => {
+                // This thread may hold the loader's lock while it waits for a kernel, in a library's constructor.
+                // A failure is reported by the first dispatch.
+                let _ = rangereplay_softgpu_isa::load_disassembler();
+                self.queues.create(self, argument.get()?)?;
+            }
             UPDATE_QUEUE => {
                 let request: &mut kfd_ioctl_update_queue_args = argument.get()?;
                 self.queues.set_paused(request.queue_id, request.queue_percentage == 0)?;

@@ -4,21 +4,20 @@ mod aql;
 mod sdma;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod watcher;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::mem::offset_of;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow};
 
+use self::thread::Thread;
 use self::watcher::Watcher;
 use crate::abi::kfd;
 use crate::driver::{Agent, Driver};
@@ -39,7 +38,7 @@ pub struct Queues {
 
 struct Running {
     queue: Arc<Queue>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Thread>,
 }
 
 struct Queue {
@@ -98,9 +97,9 @@ impl Queues {
             paused: AtomicBool::new(false),
         });
         let own = Arc::clone(&queue);
-        let thread = spawn("softgpu-queue", move || match catch_unwind(AssertUnwindSafe(|| run(&own))) {
-            Ok(Err(halt)) => own.announce(halt),
-            Err(_) => own.announce(Halt::bad_packet("internal error")),
+        let thread = Thread::spawn(c"softgpu-queue", move || {
+            let Err(halt) = run(&own);
+            own.announce(halt);
         })?;
         by_id.insert(request.queue_id, Running { queue, thread: Some(thread) });
         Ok(())
@@ -120,7 +119,7 @@ impl Queues {
             running.thread.take()
         });
         self.watcher.poll();
-        thread.ok_or(Errno::EINVAL)?.join().map_err(|_| Errno::EIO)?;
+        thread.ok_or(Errno::EINVAL)?.join();
         self.by_id.lock().unwrap().remove(&id);
         Ok(())
     }
@@ -189,12 +188,4 @@ impl Queue {
         self.driver.events.interrupt(event);
         Ok(())
     }
-}
-
-/// Starts a thread that the program's signals are never delivered to.
-fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new().name(name.into()).spawn(body);
-    mask.thread_set_mask()?;
-    thread
 }

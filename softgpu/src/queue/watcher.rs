@@ -11,7 +11,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(25);
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// A pause is this fraction of the time since the last work, which bounds the delay that it adds.
 const IDLE_FRACTION: u32 = 16;
 
@@ -48,7 +48,7 @@ impl Watcher {
     pub fn start(&'static self) -> io::Result<()> {
         let mut state = self.state.lock().unwrap();
         if !state.started {
-            super::spawn("softgpu-watch", || self.watch())?;
+            super::Thread::spawn(c"softgpu-watch", || self.watch())?;
             state.started = true;
         }
         Ok(())
@@ -80,6 +80,14 @@ impl Watcher {
     /// Looks now. For callers that know of a change.
     pub fn poll(&self) {
         self.state.lock().unwrap().wake_ready();
+    }
+
+    /// How many threads sleep with no reason to wake.
+    #[cfg(test)]
+    pub fn blocked(&self) -> usize {
+        let mut state = self.state.lock().unwrap();
+        state.wake_ready();
+        state.sleepers.len()
     }
 
     fn watch(&self) {
