@@ -13,7 +13,8 @@ const LIBRARIES: [(&str, &str, &str); 2] = [
     ("rangereplay-softgpu", "librangereplay_softgpu.so", "EMBEDDED_SOFTGPU"),
 ];
 const SOURCES: [&str; 6] = ["Cargo.toml", "Cargo.lock", "engine", "hooks", "softgpu", "harness/package"];
-const TEXTS: [&str; 2] = ["harness/package/rangereplay.pc", "harness/package/rangereplay-config.cmake"];
+const TEXTS: [&str; 3] =
+    ["hooks/include/rangereplay.h", "harness/package/rangereplay.pc", "harness/package/rangereplay-config.cmake"];
 const SKIP: &str = "RANGEREPLAY_SKIP_EMBED";
 
 fn main() {

@@ -89,7 +89,9 @@ impl Doctor {
         self.good("library", injection.prefix().path().display());
         let request = Request { plan: Some(CounterRequest::default()), self_test: true, ..Request::default() };
         match probe::ask(injection, search, &request) {
-            Ok(reply) if reply.agents.is_empty() => self.fault("agents", preflight::no_gpu(&reply, injection)),
+            Ok(reply) if reply.agents.is_empty() => {
+                self.fault("agents", preflight::no_gpu(&reply, injection.simulates()))
+            }
             Ok(reply) => reply.agents.iter().for_each(|agent| self.check_agent(agent)),
             Err(error) => self.fault("agents", format_args!("{error:#}")),
         }

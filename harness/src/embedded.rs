@@ -13,9 +13,10 @@ use std::path::{Path, PathBuf};
 const HOOKS: &str = "lib/librangereplay.so";
 const SOFTGPU: &str = "lib/librangereplay_softgpu.so";
 
-static FILES: [(&str, &[u8]); 4] = [
+static FILES: [(&str, &[u8]); 5] = [
     (HOOKS, include_bytes!(env!("EMBEDDED_HOOKS"))),
     (SOFTGPU, include_bytes!(env!("EMBEDDED_SOFTGPU"))),
+    ("include/rangereplay.h", include_bytes!("../../hooks/include/rangereplay.h")),
     (
         "lib/pkgconfig/rangereplay.pc",
         concat!(include_str!("../package/rangereplay.pc"), "Version: ", env!("CARGO_PKG_VERSION"), "\n").as_bytes(),

@@ -14,12 +14,23 @@ use rangereplay_engine::probe::{Reply, Request};
 use rangereplay_engine::settings::Job;
 use std::path::Path;
 
-/// A driver's device: AMD's, NVIDIA's, Tegra's and WSL's.
-const DEVICES: [&str; 4] = ["/dev/kfd", "/dev/nvidiactl", "/dev/nvhost-ctrl-gpu", "/dev/dxg"];
+/// On Linux and on WSL.
+const AMD_DEVICES: [&str; 2] = ["/dev/kfd", "/dev/dxg"];
 
 /// These start programs on other machines, with our environment.
 const SCHEDULERS: [&str; 4] = ["srun", "flux", "jsrun", "aprun"];
 const MPI_LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "mpiexec.hydra", "prterun"];
+
+/// What is known of the run, apart from the probe's reply.
+#[derive(Clone, Copy)]
+struct Known {
+    /// The program is linked with the ROCm runtime that the probe used.
+    linked: bool,
+    /// It cannot start its GPU work on another machine.
+    runs_here: bool,
+    has_amd_driver: bool,
+    simulates: bool,
+}
 
 pub fn check(program: &Program, injection: &Injection, job: &Job) -> Result<()> {
     let search = Search::around(program);
@@ -27,31 +38,44 @@ pub fn check(program: &Program, injection: &Injection, job: &Job) -> Result<()> 
     // Whatever stopped the probe, the program may not meet it.
     let Ok(reply) = probe::ask(injection, &search, &Request { plan, ..Request::default() }) else { return Ok(()) };
     let linked = search.find(&ROCM).is_some_and(|found| found.linked);
-    let runs_here = linked || !may_run_elsewhere(program);
+    let known = Known {
+        linked,
+        runs_here: linked || !may_run_elsewhere(program),
+        has_amd_driver: AMD_DEVICES.iter().any(|device| Path::new(device).exists()),
+        simulates: injection.simulates(),
+    };
+    judge(&reply, known)?.into_iter().for_each(console::say);
+    Ok(())
+}
 
-    if reply.agents.is_empty() {
-        let no_driver = !injection.simulates() && !DEVICES.iter().any(|device| Path::new(device).exists());
-        if linked || no_driver && runs_here {
-            return Err(Exit::NothingCollected.because(no_gpu(&reply, injection)));
+/// A refusal, or else perhaps a warning.
+fn judge(reply: &Reply, known: Known) -> Result<Option<String>> {
+    let (why, is_certain) = if reply.agents.is_empty() {
+        // NVIDIA's runtime comes with its driver, but a ROCm runtime may be anywhere.
+        let hidden_runtime = known.simulates || known.has_amd_driver;
+        (no_gpu(reply, known.simulates), known.linked || known.runs_here && !hidden_runtime)
+    } else {
+        match refusal(reply) {
+            None => return Ok(None),
+            Some(CounterError::Unavailable(why)) => {
+                let same_runtime = known.linked || reply.agents.iter().all(|agent| agent.info.vendor != "AMD");
+                (why.clone(), known.runs_here && same_runtime)
+            }
+            Some(mistake) => return Err(Exit::Usage.because(mistake.to_string())),
         }
-        return Ok(());
-    }
-    let Some(error) = refusal(&reply) else { return Ok(()) };
-    // There is one NVIDIA driver on a machine, but there may be many ROCm runtimes.
-    let same_runtime = linked || reply.agents.iter().all(|agent| agent.info.vendor != "AMD");
-    match error {
-        CounterError::Unknown { .. } | CounterError::Invalid(_) => Err(Exit::Usage.because(error.to_string())),
-        CounterError::Unavailable(why) if same_runtime && runs_here => Err(Exit::NothingCollected.because(why)),
-        CounterError::Unavailable(why) => {
-            console::say(format_args!("counters may not be available: {why}"));
-            Ok(())
+    };
+    match (is_certain, known.runs_here) {
+        (true, _) => Err(Exit::NothingCollected.because(why)),
+        (false, true) => {
+            Ok(Some(format!("unless the program brings its own runtime, nothing will be collected: {why}")))
         }
+        (false, false) => Ok(None),
     }
 }
 
-pub fn no_gpu(reply: &Reply, injection: &Injection) -> String {
+pub fn no_gpu(reply: &Reply, simulates: bool) -> String {
     let causes: Vec<_> = reply.absent.iter().map(|back_end| format!("{}: {}", back_end.name, back_end.why)).collect();
-    let remedy = if injection.simulates() {
+    let remedy = if simulates {
         "the software GPU needs a ROCm runtime: set ROCM_PATH to one, or fetch one with scripts/toolchain"
     } else {
         "add --softgpu to simulate one for a HIP program, or run `rangereplay doctor`"
@@ -70,4 +94,49 @@ fn may_run_elsewhere(program: &Program) -> bool {
     let names = program.words.iter().filter_map(|word| Path::new(word).file_name()?.to_str());
     names.into_iter().any(|name| MPI_LAUNCHERS.contains(&name) || SCHEDULERS.contains(&name))
         || SCHEDULERS.iter().any(|name| Program::on_path(name.as_ref()).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rangereplay_engine::counting::Schedule;
+    use rangereplay_engine::gpu::AgentInfo;
+    use rangereplay_engine::probe::FoundAgent;
+
+    const HERE: Known = Known { linked: false, runs_here: true, has_amd_driver: false, simulates: false };
+    const LINKED: Known = Known { linked: true, has_amd_driver: true, ..HERE };
+
+    /// Whether it warns, or how it refuses.
+    fn outcome(vendor: &str, schedules: &[Result<Schedule, CounterError>], known: Known) -> Result<bool, Exit> {
+        let agent = |schedule: &Result<_, _>| FoundAgent {
+            info: AgentInfo { vendor: vendor.into(), ..AgentInfo::default() },
+            counters: None,
+            schedule: Some(schedule.clone()),
+            self_test: None,
+        };
+        let reply = Reply { agents: schedules.iter().map(agent).collect(), absent: Vec::new() };
+        judge(&reply, known).map(|warning| warning.is_some()).map_err(|error| Exit::of(&error))
+    }
+
+    #[test]
+    fn no_gpu_stops_only_a_run_that_cannot_find_one() {
+        assert_eq!(outcome("", &[], HERE), Err(Exit::NothingCollected));
+        assert_eq!(outcome("", &[], LINKED), Err(Exit::NothingCollected));
+        assert_eq!(outcome("", &[], Known { simulates: true, ..HERE }), Ok(true));
+        assert_eq!(outcome("", &[], Known { has_amd_driver: true, ..HERE }), Ok(true));
+        assert_eq!(outcome("", &[], Known { runs_here: false, ..HERE }), Ok(false));
+    }
+
+    #[test]
+    fn no_permission_stops_a_run_unless_another_runtime_or_agent_may_count() {
+        let denied = || Err(CounterError::Unavailable("no permission".into()));
+        assert_eq!(outcome("NVIDIA", &[denied()], HERE), Err(Exit::NothingCollected));
+        assert_eq!(outcome("AMD", &[denied()], LINKED), Err(Exit::NothingCollected));
+        assert_eq!(outcome("AMD", &[denied()], HERE), Ok(true));
+        assert_eq!(outcome("AMD", &[denied(), Ok(Schedule::default())], LINKED), Ok(false));
+        assert_eq!(
+            outcome("AMD", &[denied(), Err(CounterError::Invalid("no such set".into()))], HERE),
+            Err(Exit::Usage)
+        );
+    }
 }
