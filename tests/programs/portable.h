@@ -27,7 +27,34 @@
 #define hipHostMalloc cudaHostAlloc
 #define hipHostMallocDefault cudaHostAllocDefault
 #define hipHostMallocMapped cudaHostAllocMapped
-#define hipMemsetParams cudaMemsetParams
+#define make_hipExtent make_cudaExtent
+#define make_hipPitchedPtr make_cudaPitchedPtr
+
+// What HIP's runtime has and CUDA leaves to its driver.
+#define hipDeviceptr_t CUdeviceptr
+#define hipFunction_t CUfunction
+#define hipMemAccessDesc CUmemAccessDesc
+#define hipMemAccessFlagsProtReadWrite CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+#define hipMemAddressReserve cuMemAddressReserve
+#define hipMemAllocationGranularityMinimum CU_MEM_ALLOC_GRANULARITY_MINIMUM
+#define hipMemAllocationProp CUmemAllocationProp
+#define hipMemAllocationTypePinned CU_MEM_ALLOCATION_TYPE_PINNED
+#define hipMemCreate cuMemCreate
+#define hipMemGenericAllocationHandle_t CUmemGenericAllocationHandle
+#define hipMemGetAllocationGranularity cuMemGetAllocationGranularity
+#define hipMemLocationTypeDevice CU_MEM_LOCATION_TYPE_DEVICE
+#define hipMemMap cuMemMap
+#define hipMemRelease cuMemRelease
+#define hipMemSetAccess cuMemSetAccess
+#define hipMemUnmap cuMemUnmap
+#define hipModuleGetFunction cuModuleGetFunction
+#define hipModuleLaunchKernel cuLaunchKernel
+#define hipModuleLoadData cuModuleLoadData
+#define hipModuleUnload cuModuleUnload
+#define hipModule_t CUmodule
+#define hipStreamWaitValue32(stream, address, value, flags) cuStreamWaitValue32(stream, (CUdeviceptr)(address), value, flags)
+#define hipStreamWaitValueEq CU_STREAM_WAIT_VALUE_EQ
+#define hipStreamWriteValue32(stream, address, value, flags) cuStreamWriteValue32(stream, (CUdeviceptr)(address), value, flags)
 
 #define hipDeviceCanAccessPeer cudaDeviceCanAccessPeer
 #define hipDeviceEnablePeerAccess cudaDeviceEnablePeerAccess
@@ -104,6 +131,7 @@
 #define hipMemset cudaMemset
 #define hipMemset2D cudaMemset2D
 #define hipMemsetAsync cudaMemsetAsync
+#define hipMemsetParams cudaMemsetParams
 #define hipSetDevice cudaSetDevice
 #define hipStreamBeginCapture cudaStreamBeginCapture
 #define hipStreamCaptureModeGlobal cudaStreamCaptureModeGlobal

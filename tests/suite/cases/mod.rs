@@ -1,11 +1,36 @@
 //! One file for each area.
 
 mod basics;
+mod filters;
+mod frameworks;
+mod host_memory;
 mod isa;
+mod markers;
+mod once;
+mod random;
+mod snapshots;
+mod verify;
+mod work;
 
 use crate::runner::Suite;
 
 pub fn register(suite: &mut Suite) {
+    // The slowest start first.
+    suite.area("frameworks", frameworks::cases);
+    suite.area("stress", random::stress);
+    suite.area("launches", work::launches);
+    suite.area("snapshots", snapshots::cases);
     suite.area("basics", basics::cases);
+    suite.area("markers", markers::cases);
+    suite.area("filters", filters::cases);
+    suite.area("verify", verify::cases);
+    suite.area("streams", work::streams);
+    suite.area("graphs", work::graphs);
+    suite.area("copies", work::copies);
+    suite.area("allocations", work::allocations);
+    suite.area("modules", work::modules);
+    suite.area("host-memory", host_memory::cases);
+    suite.area("once", once::cases);
+    suite.area("random", random::programs);
     suite.area("isa", isa::cases);
 }

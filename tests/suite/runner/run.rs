@@ -165,6 +165,18 @@ impl Run {
         self
     }
 
+    /// `kernel` has no counters. The summary and the range's rows name it, and give the reason.
+    #[track_caller]
+    pub fn ran_once(&self, range: &str, kernel: &str, reason: &str) -> &Self {
+        assert!(self.dispatches_of(kernel).is_empty(), "{kernel} was replayed");
+        let rows = self.ranges_named(range);
+        assert!(!rows.is_empty(), "ranges.csv has no range {range:?}");
+        for row in rows {
+            row.gives_reason(reason).gives_reason(kernel);
+        }
+        self.says(reason).says(kernel)
+    }
+
     #[track_caller]
     pub fn has_no_divergence(&self) -> &Self {
         for range in self.ranges() {

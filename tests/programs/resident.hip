@@ -1,0 +1,72 @@
+// Much memory stays resident, none of it zero, and each of two ranges writes a part of it.
+// usage: resident MODE RESIDENT_MIB WRITTEN_MIB
+#include "chain.h"
+
+// One word in each 4 KiB is enough to change every chunk, and quick to interpret.
+constexpr size_t stride = 1024, words_per_mib = 1 << 18;
+
+__device__ void touch_words(unsigned *part, unsigned count, unsigned k) {
+    for (size_t i = threadIdx.x; i < count; i += blockDim.x) part[i * stride] = 3 * part[i * stride] + k;
+}
+
+__global__ void touch(unsigned *part, unsigned count, unsigned k) { touch_words(part, count, k); }
+__global__ void touch_indirect(unsigned **part, unsigned count, unsigned k) { touch_words(*part, count, k); }
+
+size_t resident_words, written_words;
+
+struct Memory {
+    Words model = pattern(resident_words, 1);
+    unsigned *data = device_zeros(resident_words);
+    unsigned **pointer = device_zeros<unsigned *>();
+
+    Memory() {
+        CHECK(hipMemcpy(data, model.data(), 4 * resident_words, hipMemcpyHostToDevice));
+        CHECK(hipMemcpy(pointer, &data, sizeof data, hipMemcpyHostToDevice));
+    }
+
+    void write(unsigned k, bool indirect = false) {
+        if (indirect) touch_indirect<<<1, 256>>>(pointer, written_words / stride, k);
+        else touch<<<1, 256>>>(data, written_words / stride, k);
+        for (size_t i = 0; i < written_words; i += stride) model[i] = 3 * model[i] + k;
+    }
+};
+
+void write_in_ranges(bool indirect) {
+    Memory memory;
+    for (const char *name : {"first", "second"}) {
+        Range range(name);
+        for (unsigned k = 1; k <= 3; k++) memory.write(k, indirect);
+    }
+    expect_words(memory.data, memory.model);
+}
+
+// Asks, while a snapshot is held, for nearly all the memory that was free before it.
+void greedy() {
+    Memory memory;
+    size_t free, total;
+    CHECK(hipMemGetInfo(&free, &total));
+    {
+        Range range("first");
+        memory.write(1);
+        void *rest;
+        CHECK(hipMalloc(&rest, free - (6 << 20)));
+        CHECK(hipFree(rest));
+        memory.write(2);
+    }
+    // The profiler keeps its buffers from range to range. A program that sizes a cache must not notice.
+    size_t free_after;
+    CHECK(hipMemGetInfo(&free_after, &total));
+    EXPECT(free_after >= free - (6 << 20));
+    expect_words(memory.data, memory.model);
+}
+
+int main(int argc, char **argv) {
+    EXPECT_EQ(argc, 4);
+    resident_words = atoi(argv[2]) * words_per_mib;
+    written_words = atoi(argv[3]) * words_per_mib;
+    return run_mode(argc, argv, {
+        {"direct", [] { write_in_ranges(false); }},
+        {"indirect", [] { write_in_ranges(true); }},
+        {"greedy", greedy},
+    });
+}

@@ -1,0 +1,48 @@
+//! Pinned, managed and shared memory: replayed when nothing else can touch it, and never otherwise.
+
+use crate::runner::{Suite, Vendor};
+
+pub fn cases(suite: &mut Suite) {
+    for kind in ["pinned", "registered", "managed"] {
+        suite.case(&format!("{kind}-with-one-thread"), move |t| {
+            let run = t.profile().marked().run(&format!("host-memory alone {kind}"));
+            run.passes().counts_exactly(&[("increment", 1), ("increment_indirect", 1), ("absorb", 1)]);
+            run.range("work").is_replayed(3);
+        });
+
+        suite.case(&format!("{kind}-with-another-thread"), move |t| {
+            let run = t.profile().marked().run(&format!("host-memory with-thread {kind}"));
+            run.passes().counts_exactly(&[("step", 2)]).ran_once("work", "increment", "pinned or managed memory");
+        });
+    }
+
+    // Any kernel might follow the pointer in device memory, so the steps around it need not be counted.
+    suite.case("through-a-pointer-with-another-thread", |t| {
+        let run = t.profile().marked().run("host-memory indirect-with-thread");
+        run.program_passes().has_sound_counters().ran_once("work", "increment_indirect", "pinned or managed memory");
+        run.exits(if run.dispatches().is_empty() { 4 } else { 0 });
+    });
+
+    suite.case("a-loader-thread-costs-no-counters", |t| {
+        let run = t.profile().marked().run("host-memory loader");
+        run.passes().counts_exactly(&[("absorb", 3)]);
+        run.range("work").is_replayed(3);
+    });
+
+    suite.case("shared-with-another-process", |t| {
+        let run = t.profile().marked().run("host-memory with-process");
+        run.passes().counts_exactly(&[("step", 2)]).ran_once("work", "increment", "shared with another process");
+    });
+
+    suite.case("device-memory-of-another-process", |t| {
+        let run = t.profile().marked().run("host-memory device-memory-of-another-process");
+        run.passes().counts_exactly(&[("step", 4)]).ran_once("work", "increment", "shared with another process");
+        assert_eq!(run.ranges_named("work").len(), 2);
+    });
+
+    suite.case_on(Vendor::Amd, "memory-of-another-agent", |t| {
+        let run = t.profile().all_agents().marked().run("streams peer-write");
+        run.passes().counts_exactly(&[("step", 2)]);
+        run.range("work").is("partial").gives_reason("another GPU's memory");
+    });
+}
