@@ -66,7 +66,7 @@ fn lookup(handle: *mut c_void, symbol: &CStr) -> Option<NonNull<c_void>> {
 }
 
 pub struct Library<'a> {
-    path: &'a CStr,
+    pub path: &'a CStr,
     base: u64,
     segments: &'a [libc::Elf64_Phdr],
 }

@@ -10,7 +10,9 @@
 pub mod collective;
 mod exit;
 pub mod guard;
+mod hip;
 pub mod host_memory;
+mod hsa;
 pub mod interpose;
 pub mod markers;
 mod per_process;

@@ -2,6 +2,9 @@
 
 use rangereplay_engine::reason::{Cause, Reason};
 
+/// Every hooked call, by the interface that it belongs to.
+pub const TABLES: &[(&str, &[Hook])] = &[("HIP", crate::hip::table::HOOKS), ("HSA", crate::hsa::table::HOOKS)];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
     /// Its work joins the recording, and is replayed.

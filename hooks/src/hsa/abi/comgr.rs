@@ -75,6 +75,7 @@ pub type amd_comgr_action_kind_s = ::core::ffi::c_uint;
 pub use self::amd_comgr_action_kind_s as amd_comgr_action_kind_t;
 pub struct Comgr {
     __library: ::libloading::Library,
+    pub amd_comgr_get_version: unsafe extern "C" fn(major: *mut usize, minor: *mut usize),
     pub amd_comgr_create_data:
         unsafe extern "C" fn(kind: amd_comgr_data_kind_t, data: *mut amd_comgr_data_t) -> amd_comgr_status_t,
     pub amd_comgr_release_data: unsafe extern "C" fn(data: amd_comgr_data_t) -> amd_comgr_status_t,
@@ -139,6 +140,7 @@ impl Comgr {
         L: Into<::libloading::Library>,
     {
         let __library = library.into();
+        let amd_comgr_get_version = unsafe { __library.get(b"amd_comgr_get_version\0") }.map(|sym| *sym)?;
         let amd_comgr_create_data = unsafe { __library.get(b"amd_comgr_create_data\0") }.map(|sym| *sym)?;
         let amd_comgr_release_data = unsafe { __library.get(b"amd_comgr_release_data\0") }.map(|sym| *sym)?;
         let amd_comgr_set_data = unsafe { __library.get(b"amd_comgr_set_data\0") }.map(|sym| *sym)?;
@@ -164,6 +166,7 @@ impl Comgr {
         let amd_comgr_do_action = unsafe { __library.get(b"amd_comgr_do_action\0") }.map(|sym| *sym)?;
         Ok(Comgr {
             __library,
+            amd_comgr_get_version,
             amd_comgr_create_data,
             amd_comgr_release_data,
             amd_comgr_set_data,
@@ -181,6 +184,9 @@ impl Comgr {
             amd_comgr_action_info_set_logging,
             amd_comgr_do_action,
         })
+    }
+    pub unsafe fn amd_comgr_get_version(&self, major: *mut usize, minor: *mut usize) {
+        unsafe { (self.amd_comgr_get_version)(major, minor) }
     }
     pub unsafe fn amd_comgr_create_data(
         &self,

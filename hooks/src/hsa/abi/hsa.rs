@@ -557,6 +557,40 @@ impl Default for hsa_ext_image_descriptor_s {
     }
 }
 pub type hsa_ext_image_descriptor_t = hsa_ext_image_descriptor_s;
+pub const HSA_EXT_IMAGE_DATA_LAYOUT_OPAQUE: hsa_ext_image_data_layout_t = 0;
+pub const HSA_EXT_IMAGE_DATA_LAYOUT_LINEAR: hsa_ext_image_data_layout_t = 1;
+pub type hsa_ext_image_data_layout_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct hsa_ext_image_data_info_s {
+    pub size: usize,
+    pub alignment: usize,
+}
+pub type hsa_ext_image_data_info_t = hsa_ext_image_data_info_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct hsa_ext_image_region_s {
+    pub offset: hsa_dim3_t,
+    pub range: hsa_dim3_t,
+}
+pub type hsa_ext_image_region_t = hsa_ext_image_region_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct hsa_ext_sampler_s {
+    pub handle: u64,
+}
+pub type hsa_ext_sampler_t = hsa_ext_sampler_s;
+pub type hsa_ext_sampler_addressing_mode32_t = u32;
+pub type hsa_ext_sampler_coordinate_mode32_t = u32;
+pub type hsa_ext_sampler_filter_mode32_t = u32;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct hsa_ext_sampler_descriptor_s {
+    pub coordinate_mode: hsa_ext_sampler_coordinate_mode32_t,
+    pub filter_mode: hsa_ext_sampler_filter_mode32_t,
+    pub address_mode: hsa_ext_sampler_addressing_mode32_t,
+}
+pub type hsa_ext_sampler_descriptor_t = hsa_ext_sampler_descriptor_s;
 pub type hsa_signal_condition32_t = u32;
 pub const HSA_AMD_PACKET_TYPE_BARRIER_VALUE: hsa_amd_packet_type_t = 2;
 pub const HSA_AMD_PACKET_TYPE_AIE_ERT: hsa_amd_packet_type_t = 3;
@@ -900,6 +934,19 @@ pub type hsa_amd_memory_access_desc_t = hsa_amd_memory_access_desc_s;
 pub const HSA_AMD_QUEUE_INFO_AGENT: hsa_queue_info_attribute_t = 0;
 pub const HSA_AMD_QUEUE_INFO_DOORBELL_ID: hsa_queue_info_attribute_t = 1;
 pub type hsa_queue_info_attribute_t = ::core::ffi::c_uint;
+pub type amd_intercept_marker_handler = ::core::option::Option<
+    unsafe extern "C" fn(packet: *const amd_aql_intercept_marker_s, queue: *mut hsa_queue_t, packet_id: u64),
+>;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct amd_aql_intercept_marker_s {
+    pub header: u16,
+    pub format: u8,
+    pub reserved: [u8; 5usize],
+    pub callback: amd_intercept_marker_handler,
+    pub user_data: [u64; 6usize],
+}
+pub type amd_aql_intercept_marker_t = amd_aql_intercept_marker_s;
 pub type hsa_amd_queue_intercept_packet_writer =
     ::core::option::Option<unsafe extern "C" fn(pkts: *const ::core::ffi::c_void, pkt_count: u64)>;
 pub type hsa_amd_queue_intercept_handler = ::core::option::Option<
@@ -935,10 +982,115 @@ pub struct FinalizerExtTable {
     pub _bindgen_opaque_blob: __BindgenOpaqueArray8<[u8; 64usize]>,
 }
 #[repr(C)]
-#[repr(align(8))]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct ImageExtTable {
-    pub _bindgen_opaque_blob: __BindgenOpaqueArray8<[u8; 120usize]>,
+    pub version: ApiTableVersion,
+    pub hsa_ext_image_get_capability_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: hsa_ext_image_geometry_t,
+            arg3: *const hsa_ext_image_format_t,
+            arg4: *mut u32,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_data_get_info_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: *const hsa_ext_image_descriptor_t,
+            arg3: hsa_access_permission_t,
+            arg4: *mut hsa_ext_image_data_info_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_create_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: *const hsa_ext_image_descriptor_t,
+            arg3: *const ::core::ffi::c_void,
+            arg4: hsa_access_permission_t,
+            arg5: *mut hsa_ext_image_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_import_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: *const ::core::ffi::c_void,
+            arg3: usize,
+            arg4: usize,
+            arg5: hsa_ext_image_t,
+            arg6: *const hsa_ext_image_region_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_export_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: hsa_ext_image_t,
+            arg3: *mut ::core::ffi::c_void,
+            arg4: usize,
+            arg5: usize,
+            arg6: *const hsa_ext_image_region_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_copy_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: hsa_ext_image_t,
+            arg3: *const hsa_dim3_t,
+            arg4: hsa_ext_image_t,
+            arg5: *const hsa_dim3_t,
+            arg6: *const hsa_dim3_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_clear_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: hsa_ext_image_t,
+            arg3: *const ::core::ffi::c_void,
+            arg4: *const hsa_ext_image_region_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_destroy_fn:
+        ::core::option::Option<unsafe extern "C" fn(arg1: hsa_agent_t, arg2: hsa_ext_image_t) -> hsa_status_t>,
+    pub hsa_ext_sampler_create_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: *const hsa_ext_sampler_descriptor_t,
+            arg3: *mut hsa_ext_sampler_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_sampler_destroy_fn:
+        ::core::option::Option<unsafe extern "C" fn(arg1: hsa_agent_t, arg2: hsa_ext_sampler_t) -> hsa_status_t>,
+    pub hsa_ext_image_get_capability_with_layout_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: hsa_ext_image_geometry_t,
+            arg3: *const hsa_ext_image_format_t,
+            arg4: hsa_ext_image_data_layout_t,
+            arg5: *mut u32,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_data_get_info_with_layout_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: *const hsa_ext_image_descriptor_t,
+            arg3: hsa_access_permission_t,
+            arg4: hsa_ext_image_data_layout_t,
+            arg5: usize,
+            arg6: usize,
+            arg7: *mut hsa_ext_image_data_info_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ext_image_create_with_layout_fn: ::core::option::Option<
+        unsafe extern "C" fn(
+            arg1: hsa_agent_t,
+            arg2: *const hsa_ext_image_descriptor_t,
+            arg3: *const ::core::ffi::c_void,
+            arg4: hsa_access_permission_t,
+            arg5: hsa_ext_image_data_layout_t,
+            arg6: usize,
+            arg7: usize,
+            arg8: *mut hsa_ext_image_t,
+        ) -> hsa_status_t,
+    >,
 }
 #[repr(C)]
 #[repr(align(8))]

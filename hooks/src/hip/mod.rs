@@ -1,0 +1,36 @@
+//! What we know of HIP, above the HSA calls and packets that it is seen by.
+//!
+//! Nothing here decides whether work is seen: `dlsym` and `hipGetProcAddress` go round our exports.
+
+mod blit;
+mod listing;
+pub mod table;
+
+pub use blit::{Blit, GRID_SYNC_BYTES, PATTERN_BYTES, decode_copy};
+pub use listing::lists;
+
+use rangereplay_engine::reason::{Cause, Reason};
+use std::cell::Cell;
+
+pub const LIBRARY: &str = "libamdhip64";
+
+thread_local! {
+    static CURRENT_CALL: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// The HIP call that this thread is in, if it came through one of our exports.
+pub fn current_call() -> Option<&'static str> {
+    CURRENT_CALL.get()
+}
+
+/// A reason that names the HIP call if it is known, and otherwise what was seen of it.
+pub fn reason(cause: Cause, seen: &str) -> Reason {
+    Reason::new(cause, current_call().unwrap_or(seen))
+}
+
+fn within<R>(call: &'static str, theirs: impl FnOnce() -> R) -> R {
+    let outer = CURRENT_CALL.replace(Some(call));
+    let result = theirs();
+    CURRENT_CALL.set(outer);
+    result
+}

@@ -1,0 +1,104 @@
+//! The HIP calls that we export, so that allocations and reasons have the program's words for them.
+//!
+//! An export captures the callers of every version of a symbol, so only calls that have ever had
+//! one version belong here. Each takes at most six integers, which are passed on unread.
+
+use super::{LIBRARY, within};
+use crate::hsa::runtime;
+use crate::interpose::Next;
+use crate::policy::Hook;
+use crate::policy::Policy::{Record, Split, Track};
+use rangereplay_engine::address::Address;
+use rangereplay_engine::reason::Cause::{HostCallback, StreamMemoryOperation};
+use std::ffi::{CStr, c_int};
+
+/// `hipErrorSharedObjectSymbolNotFound`, for a program that finds our export and has no HIP.
+const NOT_FOUND: c_int = 302;
+
+type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64) -> c_int;
+
+/// Only gives its name to what it does.
+fn named(_call: &str, _first: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+    theirs()
+}
+
+/// Writes the address of the program's new memory through its first argument.
+fn allocates(call: &str, result: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+    let status = theirs();
+    // SAFETY: the call has just written there.
+    if let Some(&start) = unsafe { (result as *const u64).as_ref().filter(|_| status == 0) } {
+        runtime::hook(|runtime| runtime.ledger.claim(runtime.engine, Address(start), Some(call)));
+    }
+    status
+}
+
+/// Pins the program's memory at its first argument.
+fn registers(call: &str, host: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+    let status = theirs();
+    runtime::hook(|runtime| {
+        for device in runtime.locks.of(Address(host)).into_iter().filter(|_| status == 0) {
+            runtime.ledger.claim(runtime.engine, device, Some(call));
+        }
+    });
+    status
+}
+
+/// Where the driver migrates pages, HIP frees managed memory with no HSA call.
+fn frees(call: &str, start: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+    runtime::hook(|runtime| {
+        if runtime.ledger.find(Address(start)).is_some_and(|block| block.is_managed) {
+            drop(runtime.ledger.remove(runtime.engine, call, Address(start)));
+        }
+    });
+    theirs()
+}
+
+macro_rules! hooks {
+    ($($call:ident => $ours:ident, $policy:expr, $note:literal;)*) => {
+        pub const HOOKS: &[Hook] = &[$(Hook::new(stringify!($call), $policy, $note),)*];
+
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $call(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64) -> c_int {
+                const SYMBOL: &CStr = match CStr::from_bytes_with_nul(concat!(stringify!($call), "\0").as_bytes()) {
+                    Ok(symbol) => symbol,
+                    Err(_) => unreachable!(),
+                };
+                // SAFETY: integers go in registers, where a function ignores those it does not take.
+                static NEXT: Next<Function> = unsafe { Next::new(SYMBOL, &[LIBRARY]) };
+                let Some(next) = NEXT.get() else { return NOT_FOUND };
+                // SAFETY: the program's own call.
+                within(stringify!($call), || $ours(stringify!($call), a, || unsafe { next(a, b, c, d, e, f) }))
+            }
+        )*
+    };
+}
+
+hooks! {
+    hipMalloc => allocates, Track, "";
+    hipMallocPitch => allocates, Track, "";
+    hipExtMallocWithFlags => allocates, Track, "fine-grained memory counts as pinned";
+    hipMallocAsync => allocates, Track, "";
+    hipMallocFromPoolAsync => allocates, Track, "";
+    hipMallocManaged => allocates, Track, "";
+    hipHostMalloc => allocates, Track, "";
+    hipHostAlloc => allocates, Track, "";
+    hipMallocHost => allocates, Track, "";
+    hipHostRegister => registers, Track, "pinned, or shared if its mapping is";
+    hipFree => frees, Track, "ends a segment that holds the memory";
+    hipHostFree => frees, Track, "";
+    hipMemMap => named, Track, "";
+    hipMemUnmap => named, Track, "ends a segment that holds the memory";
+    hipGraphLaunch => named, Record, "node by node; a host node runs once";
+    hipGraphLaunch_spt => named, Record, "node by node; a host node runs once";
+    hipMemcpyPeer => named, Record, "a copy between GPUs runs once";
+    hipMemcpyPeerAsync => named, Record, "a copy between GPUs runs once";
+    hipLaunchHostFunc => named, Split(HostCallback), "";
+    hipLaunchHostFunc_spt => named, Split(HostCallback), "";
+    hipStreamAddCallback => named, Split(HostCallback), "";
+    hipStreamAddCallback_spt => named, Split(HostCallback), "";
+    hipStreamWaitValue32 => named, Split(StreamMemoryOperation), "";
+    hipStreamWaitValue64 => named, Split(StreamMemoryOperation), "";
+    hipStreamWriteValue32 => named, Split(StreamMemoryOperation), "";
+    hipStreamWriteValue64 => named, Split(StreamMemoryOperation), "";
+}

@@ -1,0 +1,225 @@
+//! Reads kernels and variables out of an AMDGPU code object.
+//!
+//! The runtime's symbol queries would not do: they give an argument size of 0 for hand-written
+//! kernels, say nothing of hidden arguments, and leave out `static` variables.
+
+use object::elf::{FileHeader64, NoteType, SHF_ALLOC, SHF_WRITE};
+use object::read::elf::{ElfFile64, SectionHeader};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use rangereplay_engine::address::Span;
+use rangereplay_engine::results::KernelResources;
+use serde::Deserialize;
+use std::collections::{BTreeMap, HashMap};
+
+const NT_AMDGPU_METADATA: NoteType = NoteType(32);
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    #[error("a code object is not readable: {0}")]
+    Elf(#[from] object::Error),
+    #[error("a code object's metadata is not readable: {0}")]
+    Metadata(#[from] rmp_serde::decode::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Value,
+    Pointer,
+    /// A pointer to the constant address space.
+    Constant,
+    QueuePointer,
+    GridSync,
+    Hostcall,
+    Heap,
+    /// Any other that the runtime fills in.
+    Hidden,
+    /// One that the runtime leaves as it finds it.
+    Unused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Argument {
+    pub offset: usize,
+    pub bytes: usize,
+    pub role: Role,
+}
+
+impl Argument {
+    pub fn is_hidden(self) -> bool {
+        !matches!(self.role, Role::Value | Role::Pointer | Role::Constant)
+    }
+
+    /// Its first 64-bit words, out of a launch's argument block.
+    pub fn words<const N: usize>(self, block: &[u8]) -> Option<[u64; N]> {
+        let (words, _) = block.get(self.offset..)?.get(..self.bytes)?.as_chunks();
+        Some(words.first_chunk::<N>()?.map(u64::from_le_bytes))
+    }
+
+    pub fn word(self, block: &[u8]) -> Option<u64> {
+        self.words(block).map(|[word]| word)
+    }
+}
+
+pub struct KernelCode {
+    /// Without `.kd`.
+    pub symbol: String,
+    /// The address of its descriptor, before relocation.
+    pub descriptor: u64,
+    pub resources: KernelResources,
+    pub arguments: Vec<Argument>,
+}
+
+pub struct Variable {
+    pub name: String,
+    /// Before relocation.
+    pub span: Span,
+}
+
+pub struct CodeObject {
+    pub kernels: Vec<KernelCode>,
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Deserialize)]
+struct Metadata<'a> {
+    #[serde(borrow, default, rename = "amdhsa.kernels")]
+    kernels: Vec<KernelMetadata<'a>>,
+}
+
+#[derive(Deserialize)]
+struct KernelMetadata<'a> {
+    #[serde(rename = ".symbol")]
+    symbol: &'a str,
+    #[serde(default, rename = ".kernarg_segment_size")]
+    argument_bytes: u32,
+    #[serde(borrow, default, rename = ".args")]
+    arguments: Vec<ArgumentMetadata<'a>>,
+}
+
+#[derive(Deserialize)]
+struct ArgumentMetadata<'a> {
+    #[serde(rename = ".offset")]
+    offset: u16,
+    #[serde(rename = ".size")]
+    bytes: u16,
+    #[serde(rename = ".value_kind")]
+    kind: &'a str,
+    #[serde(default, rename = ".address_space")]
+    space: &'a str,
+}
+
+impl ArgumentMetadata<'_> {
+    fn argument(&self) -> Argument {
+        let role = match self.kind {
+            "global_buffer" if self.space == "constant" => Role::Constant,
+            "global_buffer" => Role::Pointer,
+            "hidden_queue_ptr" => Role::QueuePointer,
+            "hidden_multigrid_sync_arg" => Role::GridSync,
+            "hidden_hostcall_buffer" | "hidden_printf_buffer" => Role::Hostcall,
+            "hidden_heap_v1" => Role::Heap,
+            "hidden_none" => Role::Unused,
+            kind if kind.starts_with("hidden_") => Role::Hidden,
+            _ => Role::Value,
+        };
+        Argument { offset: self.offset.into(), bytes: self.bytes.into(), role }
+    }
+}
+
+impl CodeObject {
+    /// `architecture` is such as `gfx942`. A kernel with no metadata is left out.
+    pub fn parse(image: &[u8], architecture: &str) -> Result<Self, ObjectError> {
+        let elf = Elf::parse(image)?;
+        let mut described = HashMap::new();
+        for note in metadata_notes(&elf)? {
+            let metadata: Metadata = rmp_serde::from_slice(note)?;
+            described.extend(metadata.kernels.into_iter().map(|kernel| (kernel.symbol, kernel)));
+        }
+        let kernel = |symbol: object::read::elf::ElfSymbol<FileHeader64<LittleEndian>>| {
+            let metadata = described.remove(symbol.name().ok()?)?;
+            let section = elf.section_by_index(symbol.section_index()?).ok()?;
+            let descriptor = section.data_range(symbol.address(), 64).ok()??.first_chunk()?;
+            let arguments: Vec<_> = metadata.arguments.iter().map(ArgumentMetadata::argument).collect();
+            let listed =
+                metadata.arguments.iter().map(|argument| u32::from(argument.offset) + u32::from(argument.bytes));
+            let mut resources = resources(descriptor, architecture);
+            resources.argument_bytes = listed.chain([metadata.argument_bytes]).fold(resources.argument_bytes, u32::max);
+            let name = metadata.symbol.strip_suffix(".kd").unwrap_or(metadata.symbol);
+            Some(KernelCode { symbol: name.into(), descriptor: symbol.address(), resources, arguments })
+        };
+        let kernels = elf.dynamic_symbols().chain(elf.symbols()).filter_map(kernel).collect();
+        Ok(Self { kernels, variables: variables(&elf) })
+    }
+}
+
+/// A linker leaves one note for each of its inputs.
+fn metadata_notes<'a>(elf: &Elf<'a>) -> Result<Vec<&'a [u8]>, ObjectError> {
+    let mut found = Vec::new();
+    for section in elf.elf_section_table().iter() {
+        for note in section.notes(LittleEndian, elf.data())?.into_iter().flatten() {
+            let note = note?;
+            if note.name() == b"AMDGPU" && note.n_type(LittleEndian) == NT_AMDGPU_METADATA {
+                found.push(note.desc());
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Registers as the hardware allots them, which is how rocprofv3 reports them.
+fn resources(descriptor: &[u8; 64], architecture: &str) -> KernelResources {
+    let word = |offset: usize| u32::from_le_bytes(descriptor.as_chunks().0[offset / 4]);
+    let (rsrc3, rsrc1, properties) = (word(44), word(48), word(56));
+    let vector_blocks = (rsrc1 & 0x3f) + 1;
+    let is_gfx9 = architecture.starts_with("gfx9");
+    let shares_one_file = ["gfx90a", "gfx94", "gfx95"].iter().any(|family| architecture.starts_with(family));
+    let (vector_registers, accumulator_registers) = if shares_one_file {
+        let ordinary = ((rsrc3 & 0x3f) + 1) * 4;
+        (ordinary, (vector_blocks * 8).saturating_sub(ordinary))
+    } else {
+        let is_wave32 = properties >> 10 & 1 == 1;
+        let registers = vector_blocks * if is_wave32 { 8 } else { 4 };
+        (registers, if architecture == "gfx908" { registers } else { 0 })
+    };
+    KernelResources {
+        vector_registers,
+        accumulator_registers,
+        scalar_registers: if is_gfx9 { ((rsrc1 >> 6 & 0xf) / 2 + 1) * 16 } else { 128 },
+        static_shared_bytes: word(0),
+        argument_bytes: word(8),
+    }
+}
+
+/// All that a kernel or the host can write, in order and without overlap.
+fn variables(elf: &Elf) -> Vec<Variable> {
+    let is_writable = |section: &object::read::elf::ElfSection64<LittleEndian>| {
+        section.elf_section_header().sh_flags(LittleEndian).contains(SHF_ALLOC | SHF_WRITE)
+    };
+    let mut found = BTreeMap::new();
+    // Stripped of its symbol table, a code object no longer names its `static` variables.
+    if elf.symbol_table().is_none() {
+        for section in elf.sections().filter(is_writable) {
+            if let Ok(name @ (".data" | ".bss")) = section.name() {
+                found.insert(section.address(), (section.size(), name));
+            }
+        }
+    }
+    for symbol in elf.dynamic_symbols().chain(elf.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data) {
+        let name = symbol.name().unwrap_or_default();
+        let Some(section) = symbol.section_index().and_then(|index| elf.section_by_index(index).ok()) else { continue };
+        // The host can write a `__constant__` variable, if it can look it up.
+        let can_change = is_writable(&section) || symbol.is_global();
+        if can_change && symbol.size() > 0 && !name.ends_with(".kd") && !name.starts_with("__hip_cuid_") {
+            let longest = found.entry(symbol.address()).or_insert((symbol.size(), name));
+            longest.0 = longest.0.max(symbol.size());
+        }
+    }
+    let mut covered = 0;
+    let uncovered = |(start, (bytes, name)): (u64, (u64, &str))| {
+        let (start, end) = (start.max(covered), start.saturating_add(bytes));
+        covered = covered.max(end);
+        (start < end).then(|| Variable { name: name.into(), span: Span::new(start, end - start) })
+    };
+    found.into_iter().filter_map(uncovered).collect()
+}

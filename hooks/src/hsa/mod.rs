@@ -1,0 +1,44 @@
+//! The AMD back end. The HSA runtime loads us through `HSA_TOOLS_LIB`, and [`table`] hooks it.
+//!
+//! What the GPU is asked to do is learnt here and nowhere else, because a program can reach HIP in
+//! ways that preloading does not see. [`crate::hip`] only adds meaning.
+//!
+//! - [`queue`] and [`copy`] see work, hold it at the gate, and can wait for it to end.
+//! - [`memory`] and [`code`] keep the inventory and know the kernels.
+//! - [`device`] is the engine's view of one GPU, over [`replay`] and [`counters`].
+//!
+//! All of it has run on the real runtimes over the software GPU, and none of it on AMD hardware.
+
+mod abi;
+mod api;
+pub mod code;
+mod copy;
+mod counted;
+mod counters;
+mod device;
+mod library;
+pub mod memory;
+mod owned;
+mod packet;
+mod queue;
+mod replay;
+pub mod runtime;
+mod signal;
+pub mod table;
+mod topology;
+mod wait;
+
+use rangereplay_engine::gpu::Gpu;
+use std::sync::Arc;
+
+/// Starts the HSA runtime, and gives its GPUs.
+pub fn discover() -> Result<Vec<Arc<dyn Gpu>>, String> {
+    let library = library::open("libhsa-runtime64", &[1])?;
+    // SAFETY: this is the function's signature.
+    let status =
+        unsafe { library.get::<unsafe extern "C" fn() -> u32>("hsa_init").map_err(|error| error.to_string())?() };
+    if status != abi::HSA_STATUS_SUCCESS {
+        return Err(format!("hsa_init gave status {status:#x}; check that /dev/kfd exists and that you may open it"));
+    }
+    Ok(runtime::devices()?.into_iter().map(|device| device as _).collect())
+}
