@@ -5,6 +5,8 @@ use super::api::{self, call};
 use super::counted::Shape;
 use rangereplay_engine::gpu::AgentInfo;
 use std::collections::HashMap;
+use std::ffi::CString;
+use std::ptr::NonNull;
 
 const SOFTWARE_GPU: &str = "rangereplay software GPU";
 
@@ -159,9 +161,23 @@ pub fn describe(agent: hsa_agent_t) -> AgentInfo {
     }
 }
 
+/// Opened as the runtime opens it, which is the call that the software GPU answers.
+fn node_properties(node: u32) -> Option<String> {
+    let path = CString::new(format!("/sys/devices/virtual/kfd/kfd/topology/nodes/{node}/properties")).ok()?;
+    // A file in sysfs holds one page at most.
+    let mut page = vec![0u8; 4096];
+    // SAFETY: the strings end in a zero, and the buffer has the size given.
+    unsafe {
+        let file = NonNull::new(libc::fopen(path.as_ptr(), c"re".as_ptr()))?.as_ptr();
+        let bytes = libc::fread(page.as_mut_ptr().cast(), 1, page.len(), file);
+        libc::fclose(file);
+        page.truncate(bytes);
+    }
+    String::from_utf8(page).ok()
+}
+
 fn properties(agent: hsa_agent_t, node: u32) -> Vec<(String, u64)> {
-    let listing = std::fs::read_to_string(format!("/sys/devices/virtual/kfd/kfd/topology/nodes/{node}/properties"));
-    let listing = listing.unwrap_or_default();
+    let listing = node_properties(node).unwrap_or_default();
     let driver: HashMap<_, _> = listing.lines().filter_map(|line| line.split_once(' ')).collect();
     let from_driver =
         DRIVER_COLUMNS.map(|column| (column, driver.get(&*column.to_lowercase()).and_then(|value| value.parse().ok())));
