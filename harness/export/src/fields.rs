@@ -84,7 +84,7 @@ pub(crate) fn range(outline: &Outline, range: &RangeReport) -> Fields {
         ("Range_Name", range.name.as_str().into()),
         ("Agent_Id", range.agent.map(agent_label).into()),
         ("Status", range.status().to_string().into()),
-        ("Reason", range.reason().into()),
+        ("Reason", range.reason(outline).into()),
         ("Dispatch_Count", tally.dispatches.into()),
         ("Segment_Count", tally.segments.into()),
         ("Pass_Count", tally.passes.into()),

@@ -121,7 +121,7 @@ fn a_declined_dispatch_has_its_reason_in_every_format() {
     let (exported, reason) = (Exported::whole(), "a collective runs once (ncclAllReduce)");
     assert_eq!(
         exported.csv("ranges.csv", "Range_Id Status Dispatch_Count Declined_Count Pass_Count Reason"),
-        [&format!("1 partial 3 1 2 {reason}"), "2 empty 0 0 0 ", "0 replayed 1 0 2 "]
+        [&format!("1 partial 3 1 2 {reason}, from dispatch 3, {HOSTILE}"), "2 empty 0 0 0 ", "0 replayed 1 0 2 "]
     );
     assert_eq!(exported.csv("kernel_trace.csv", "Dispatch_Id Status Reason")[2], format!("3 declined {reason}"));
     assert_eq!(exported.json()["buffer_records"]["kernel_dispatch"][2]["reason"], reason);

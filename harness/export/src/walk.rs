@@ -5,12 +5,14 @@ use crate::outline::records;
 use crate::{Outline, SegmentView};
 use rangereplay_engine::clock::Interval;
 use rangereplay_engine::gpu::AgentId;
-use rangereplay_engine::results::{RangeBegin, RangeId, Record, Segment, Status, Tally, UNMARKED};
+use rangereplay_engine::results::{Declined, RangeBegin, RangeId, Record, Segment, Status, Tally, UNMARKED};
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 const UNMARKED_NAME: &str = "(unmarked)";
 const CUT_SHORT: &str = "incomplete: the process was cut short, so later dispatches may be missing";
+/// The most characters of a kernel's name in a reason. The kernel trace has all of it.
+const NAME_WIDTH: usize = 120;
 
 pub trait Visitor {
     fn segment(&mut self, view: &SegmentView) -> io::Result<()>;
@@ -48,10 +50,13 @@ impl RangeReport {
     }
 
     /// Why dispatches are missing, then what split the range.
-    pub fn reason(&self) -> String {
-        let declined = self.tally.declined.iter().map(|declined| &declined.reason);
-        let splits = self.tally.splits.iter().filter(|&split| declined.clone().all(|reason| reason != split));
-        let reasons = declined.clone().chain(splits).map(ToString::to_string);
+    pub fn reason(&self, outline: &Outline) -> String {
+        let Tally { declined, splits, .. } = &self.tally;
+        let named = declined.iter().map(|Declined { reason, first_dispatch, first_kernel, .. }| {
+            format!("{reason}, from dispatch {first_dispatch}, {:.NAME_WIDTH$}", outline.kernels[first_kernel].name)
+        });
+        let splits = splits.iter().filter(|&split| declined.iter().all(|it| it.reason != *split));
+        let reasons = named.chain(splits.map(ToString::to_string));
         self.cut_short.then(|| CUT_SHORT.into()).into_iter().chain(reasons).collect::<Vec<_>>().join("; ")
     }
 }
