@@ -1,14 +1,17 @@
 //! One file for each area.
 
 mod basics;
+mod command;
 mod filters;
 mod frameworks;
 mod host_memory;
 mod isa;
 mod markers;
 mod once;
+mod outputs;
 mod random;
 mod snapshots;
+mod survival;
 mod verify;
 mod work;
 
@@ -20,6 +23,9 @@ pub fn register(suite: &mut Suite) {
     suite.area("stress", random::stress);
     suite.area("launches", work::launches);
     suite.area("snapshots", snapshots::cases);
+    suite.area("outputs", outputs::cases);
+    suite.area("survival", survival::cases);
+    suite.area("command", command::cases);
     suite.area("basics", basics::cases);
     suite.area("markers", markers::cases);
     suite.area("filters", filters::cases);
