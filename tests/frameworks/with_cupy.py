@@ -5,6 +5,7 @@ from typing import Any
 
 import cupy
 import numpy
+from cupy.cuda import nvtx
 
 
 def evolve(library: Any) -> Any:
@@ -17,9 +18,9 @@ def evolve(library: Any) -> Any:
 
 
 def main() -> int:
-    cupy.cuda.nvtx.RangePush("work")
+    nvtx.RangePush("work")
     found = evolve(cupy)
-    cupy.cuda.nvtx.RangePop()
+    nvtx.RangePop()
     same = numpy.array_equal(found.get(), evolve(numpy))
     print("PASS" if same else "FAIL: CuPy's result differs from NumPy's")
     return 0 if same else 1

@@ -133,7 +133,7 @@ void cluster() {
 }
 #endif
 
-// A launch that the runtime refuses is no dispatch, and its error is the program's to see.
+// A call that the runtime refuses does nothing, and its error is the program's to see.
 void refused() {
     Chain chain;
     {
@@ -141,6 +141,9 @@ void refused() {
         chain.step();
         step<<<1, 4096>>>(chain.acc, 9);
         EXPECT(hipGetLastError() != hipSuccess);
+        EXPECT(hipFree(&chain) != hipSuccess);
+        EXPECT(hipMemset(nullptr, 0, 4) != hipSuccess);
+        (void)hipGetLastError();
         chain.step();
     }
     CHECK(hipGetLastError());

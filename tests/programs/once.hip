@@ -97,6 +97,24 @@ void device_printf() {
     between_steps([](Chain &chain) { print<<<1, 64, 0, stream>>>(chain.acc); });
 }
 
+__global__ void allocate(unsigned **block) {
+    if (threadIdx.x > 0) return;
+    *block = (unsigned *)malloc(4);
+    **block = 5;
+}
+
+// The heap is the runtime's, and in no snapshot. A later kernel changes the block in place.
+void device_heap() {
+    unsigned **block = device_zeros<unsigned *>();
+    Chain reader;
+    between_steps([&](Chain &) {
+        allocate<<<1, 64, 0, stream>>>(block);
+        step<<<1, 64, 0, stream>>>(fetch(block), 1);
+    });
+    reader.absorb(fetch(block), {16});
+    reader.check();
+}
+
 __global__ void wait_for(volatile unsigned *flag, unsigned *woken) {
     if (threadIdx.x > 0) return;
     while (*flag == 0) {}
@@ -191,6 +209,7 @@ int main(int argc, char **argv) {
         {"wait-value", wait_value},
         {"wait-value-past-the-end", wait_value_past_the_end},
         {"printf", device_printf},
+        {"heap", device_heap},
         {"waits-on-host", waits_on_host},
         {"waits-on-kernel", waits_on_kernel},
         {"persistent", persistent},

@@ -101,11 +101,32 @@ void wandering_write() {
     expect_words(memory, model);
 }
 
+#ifdef __HIPCC__
+__global__ void name_queue(uint64_t *name) {
+    if (threadIdx.x == 0) *name = (uint64_t)__builtin_amdgcn_queue_ptr();
+}
+
+// Every pass runs on one queue, which is not the program's.
+void reads_its_queue() {
+    uint64_t *name = device_zeros<uint64_t>();
+    name_queue<<<1, 64>>>(name);
+    uint64_t own = fetch(name);
+    {
+        Range range("queue");
+        name_queue<<<1, 64>>>(name);
+    }
+    EXPECT(own != 0 && fetch(name) == own);
+}
+#endif
+
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"one-in-fifty", one_in_fifty},
         {"float-atomics", float_atomics},
         {"time-seeded-histogram", time_seeded_histogram},
         {"wandering-write", wandering_write},
+#ifdef __HIPCC__
+        {"reads-its-queue", reads_its_queue},
+#endif
     });
 }

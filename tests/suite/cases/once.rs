@@ -50,6 +50,12 @@ fn kernels(suite: &mut Suite) {
         assert_eq!(run.printed("from the GPU:"), "1");
     });
 
+    suite.case("heap", |t| {
+        let run = profile(t, "heap");
+        run.passes().has_sound_counters().has_no_divergence().ran_once("work", "allocate", "runs once");
+        run.range("work").is("partial").has("Dispatch_Count", 4);
+    });
+
     suite.case_on(Vendor::Nvidia, "surface", |t| {
         let run = profile(t, "surface");
         run.program_passes().has_sound_counters().has_no_divergence();

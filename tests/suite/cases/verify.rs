@@ -1,6 +1,6 @@
 //! Comparing passes with the live run.
 
-use crate::runner::Suite;
+use crate::runner::{Suite, Vendor};
 
 pub fn cases(suite: &mut Suite) {
     suite.case("reproducible-work-passes", |t| {
@@ -21,6 +21,11 @@ pub fn cases(suite: &mut Suite) {
     suite.case("float-atomics-are-not-a-missed-state", |t| {
         let run = t.verify().run("verify float-atomics");
         run.program_passes().exits(3).says("sum_floats").says("not reproducible");
+    });
+
+    suite.case_on(Vendor::Amd, "passes-that-agree-missed-state", |t| {
+        let run = t.verify().marked().run("verify reads-its-queue");
+        run.program_passes().exits(3).says("name_queue").says("missed state");
     });
 
     suite.case("a-pass-that-was-not-restored-fails", |t| {

@@ -1,6 +1,7 @@
 //! Work that other profilers refuse to replay. Every dispatch must get every counter.
 
-use crate::runner::{Case, Invocation, Run, Suite, Vendor};
+use crate::runner::{Case, Invocation, Run, Suite, Vendor, machine};
+use std::collections::BTreeSet;
 
 type Launches = &'static [(&'static str, usize)];
 
@@ -29,9 +30,15 @@ pub fn streams(suite: &mut Suite) {
             ("independent", &[("step", 12)]),
             ("short-lived", &[("step", 3)]),
             ("timed", &[("step", 2)]),
-            ("other-threads", &[("step", 12)]),
         ],
     );
+
+    suite.case("other-threads", |t| {
+        let run = replays(t.profile(), "streams other-threads", &[("step", 12)]);
+        let threads: BTreeSet<_> = run.dispatches().iter().map(|dispatch| dispatch.number("Thread_Id")).collect();
+        assert_eq!(threads.len(), 4);
+        assert!(!threads.contains(&0) && !threads.contains(&run.range("work").number("Thread_Id")));
+    });
 
     suite.case("events-in-kernel-mode", |t| {
         replays(t.profile().options("--replay-mode kernel"), "streams events", &[("step", 9)]);
@@ -216,7 +223,7 @@ pub fn modules(suite: &mut Suite) {
     });
 
     suite.case("hooks-loaded-twice", |t| {
-        let command = crate::runner::machine().command().to_str().unwrap();
+        let command = machine().command().to_str().unwrap();
         let inner = [command, "profile", "--pmc", t.vendor.waves(), "-d", "inner", "--", &t.program("chain"), "direct"];
         let mut run = t.exec().run_command(&inner);
         run.results = t.folder.join("inner");
