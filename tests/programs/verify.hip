@@ -102,20 +102,19 @@ void wandering_write() {
 }
 
 #ifdef __HIPCC__
-__global__ void name_queue(uint64_t *name) {
-    if (threadIdx.x == 0) *name = (uint64_t)__builtin_amdgcn_queue_ptr();
+__global__ void locate_arguments(uint64_t *place) {
+    if (threadIdx.x == 0) *place = (uint64_t)__builtin_amdgcn_kernarg_segment_ptr();
 }
 
-// Every pass runs on one queue, which is not the program's.
-void reads_its_queue() {
-    uint64_t *name = device_zeros<uint64_t>();
-    name_queue<<<1, 64>>>(name);
-    uint64_t own = fetch(name);
+// Every pass has its arguments in one place, which is not where the program had them.
+void argument_address() {
+    uint64_t *place = device_zeros<uint64_t>(), live;
     {
-        Range range("queue");
-        name_queue<<<1, 64>>>(name);
+        Range range("arguments");
+        locate_arguments<<<1, 64>>>(place);
+        live = fetch(place);
     }
-    EXPECT(own != 0 && fetch(name) == own);
+    EXPECT(live != 0 && fetch(place) == live);
 }
 #endif
 
@@ -126,7 +125,7 @@ int main(int argc, char **argv) {
         {"time-seeded-histogram", time_seeded_histogram},
         {"wandering-write", wandering_write},
 #ifdef __HIPCC__
-        {"reads-its-queue", reads_its_queue},
+        {"argument-address", argument_address},
 #endif
     });
 }

@@ -24,8 +24,8 @@ pub fn cases(suite: &mut Suite) {
     });
 
     suite.case_on(Vendor::Amd, "passes-that-agree-missed-state", |t| {
-        let run = t.verify().marked().run("verify reads-its-queue");
-        run.program_passes().exits(3).says("name_queue").says("missed state");
+        let run = t.verify().marked().run("verify argument-address");
+        run.program_passes().exits(3).says("locate_arguments").says("missed state");
     });
 
     suite.case("a-pass-that-was-not-restored-fails", |t| {

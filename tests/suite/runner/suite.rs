@@ -42,8 +42,15 @@ impl Suite {
         }
     }
 
-    pub fn run(self) -> ExitCode {
-        let arguments = Arguments::from_args();
+    pub fn run(mut self) -> ExitCode {
+        // libtest-mimic takes one filter. Several, ahead of any option, are handled here.
+        let mut words: Vec<String> = std::env::args().collect();
+        let filters = words[1..].iter().take_while(|word| !word.starts_with('-')).count();
+        if filters > 1 {
+            let filters: Vec<_> = words.drain(1..=filters).collect();
+            self.trials.retain(|trial| filters.iter().any(|filter| trial.name().contains(filter)));
+        }
+        let arguments = Arguments::from_iter(words);
         if !arguments.list {
             machine().command();
         }
