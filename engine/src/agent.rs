@@ -122,11 +122,21 @@ impl Agent {
             return Ticket::new(pass);
         }
         drop(pass);
-        let ticket = Ticket::between_segments(&[self], &Reason::new(Cause::NoRoom, "the program needed the memory"));
+        self.vacate(&Reason::new(Cause::NoRoom, "the program needed the memory"))
+    }
+
+    /// Ends the segment, and frees all the GPU memory that the engine holds.
+    pub fn vacate(&'static self, reason: &Reason) -> Ticket {
+        let ticket = self.end_segment(reason);
         if self.recorder.lock().give_way() {
             self.gpu.release_counters();
         }
         ticket
+    }
+
+    /// For a call that a segment cannot span, but that is no work of its own.
+    pub fn end_segment(&'static self, reason: &Reason) -> Ticket {
+        Ticket::between_segments(&[self], reason)
     }
 
     /// Says that nothing can be counted for a while. A segment then stays open past the end of its
@@ -135,10 +145,13 @@ impl Agent {
         self.postponed.store(true, SeqCst);
     }
 
-    /// Ends [`Agent::postpone`], and replays what has waited. Hold no ticket.
-    pub fn resume(&'static self) {
+    pub fn postpone_no_longer(&self) {
         self.postponed.store(false, SeqCst);
-        if self.is_recording() {
+    }
+
+    /// Replays what was postponed. Hold no ticket.
+    pub fn catch_up(&'static self) {
+        if self.is_recording() && !self.postponed.load(SeqCst) {
             drop(Window::quiesce(&[self], None));
         }
     }

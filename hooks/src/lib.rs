@@ -8,6 +8,7 @@
 //! - After `fork`, a flag is checked before any lock.
 
 pub mod collective;
+mod cuda;
 mod exit;
 pub mod guard;
 mod hip;

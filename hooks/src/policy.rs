@@ -3,7 +3,8 @@
 use rangereplay_engine::reason::{Cause, Reason};
 
 /// Every hooked call, by the interface that it belongs to.
-pub const TABLES: &[(&str, &[Hook])] = &[("HIP", crate::hip::table::HOOKS), ("HSA", crate::hsa::table::HOOKS)];
+pub const TABLES: &[(&str, &[Hook])] =
+    &[("HIP", crate::hip::table::HOOKS), ("HSA", crate::hsa::table::HOOKS), ("CUDA", crate::cuda::HOOKS)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {

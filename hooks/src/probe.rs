@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// Starts a vendor's runtime and gives its GPUs, or says why there are none.
 type Discover = fn() -> Result<Vec<Arc<dyn Gpu>>, String>;
 
-const BACK_ENDS: &[(&str, Discover)] = &[("ROCm", crate::hsa::discover)];
+const BACK_ENDS: &[(&str, Discover)] = &[("ROCm", crate::hsa::discover), ("CUDA", crate::cuda::discover)];
 
 const _: Function = rangereplay_probe;
 

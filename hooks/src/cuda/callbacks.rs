@@ -1,0 +1,222 @@
+//! CUPTI's callbacks, routed to the rows of the table.
+
+use super::abi::cupti::*;
+use super::abi::{CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS, CUcontext, CUresult, CUstream};
+use super::devices::{self, Device};
+use super::libraries::{call, check_cupti, load_cupti, text};
+use super::table::{self, Row};
+use super::{calls, code};
+use crate::{guard, process};
+use rangereplay_engine::agent::Ticket;
+use rangereplay_engine::engine::Engine;
+use rangereplay_engine::reason::Reason;
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+/// Well above the driver's callback ids. CUPTI has no call that counts them.
+const MAX_CALLBACK_ID: u32 = 2000;
+
+pub const LEGACY_STREAM: CUstream = 1 as CUstream;
+pub const PER_THREAD_STREAM: CUstream = 2 as CUstream;
+
+struct Route {
+    row: Row,
+    /// In this variant of the call, the null stream is the calling thread's own.
+    per_thread: bool,
+}
+
+/// By callback id.
+static ROUTES: OnceLock<Vec<Option<Route>>> = OnceLock::new();
+
+thread_local! {
+    /// Between a call's two callbacks. The driver's calls to itself need no second ticket.
+    static IN_DRIVER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A driver call that is about to run.
+pub struct Call {
+    pub engine: &'static Engine,
+    pub row: &'static Row,
+    context: CUcontext,
+    per_thread: bool,
+}
+
+impl Call {
+    pub fn name(&self) -> &'static str {
+        self.row.hook.name
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.row.hook.reason()
+    }
+
+    /// The device of the current context.
+    pub fn device(&self) -> Option<&'static Device> {
+        devices::of_context(self.engine, self.context)
+    }
+
+    /// A handle that means the same in our own calls as it did in the program's.
+    pub fn stream(&self, given: CUstream) -> CUstream {
+        match (given.is_null(), self.per_thread) {
+            (false, _) => given,
+            (true, false) => LEGACY_STREAM,
+            (true, true) => PER_THREAD_STREAM,
+        }
+    }
+
+    /// Where work on this stream runs. `None` if it does not run now, but is captured into a graph.
+    pub fn target(&self, given: CUstream) -> Option<(&'static Device, CUstream)> {
+        self.locate(given).filter(|&(device, stream)| !(device.gpu.is_capturing() && is_captured(stream)))
+    }
+
+    pub fn locate(&self, given: CUstream) -> Option<(&'static Device, CUstream)> {
+        let stream = self.stream(given);
+        let mut context = self.context;
+        if stream > PER_THREAD_STREAM && (context.is_null() || devices::has_many_contexts()) {
+            call!(cuStreamGetCtx(stream, &raw mut context)).ok()?;
+        }
+        Some((devices::of_context(self.engine, context)?, stream))
+    }
+}
+
+pub fn is_captured(stream: CUstream) -> bool {
+    let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
+    call!(cuStreamIsCapturing(stream, &raw mut status)).is_ok() && status != CU_STREAM_CAPTURE_STATUS_NONE
+}
+
+/// What is held while the driver runs a call, and done once it has.
+#[derive(Default)]
+pub struct Pending {
+    ticket: Ticket,
+    submits_to: Option<(&'static Device, CUstream)>,
+    on_success: Option<Box<dyn FnOnce()>>,
+    at_last: Option<Box<dyn FnOnce(bool)>>,
+}
+
+impl Pending {
+    pub fn holding(ticket: Ticket) -> Self {
+        Self { ticket, ..Self::default() }
+    }
+
+    pub fn submitting(ticket: Ticket, device: &'static Device, stream: CUstream) -> Self {
+        Self { ticket, submits_to: Some((device, stream)), ..Self::default() }
+    }
+
+    /// Runs with the ticket still held.
+    pub fn on_success(self, action: impl FnOnce() + 'static) -> Self {
+        Self { on_success: Some(Box::new(action)), ..self }
+    }
+
+    /// Runs with no ticket held, and is told whether the call succeeded.
+    pub fn at_last(self, action: impl FnOnce(bool) + 'static) -> Self {
+        Self { at_last: Some(Box::new(action)), ..self }
+    }
+
+    fn finish(self, succeeded: bool) {
+        if succeeded {
+            if let Some((device, stream)) = self.submits_to {
+                calls::capture::note_submission(device, stream);
+            }
+            self.on_success.into_iter().for_each(|action| action());
+            self.ticket.commit();
+        } else {
+            drop(self.ticket);
+        }
+        self.at_last.into_iter().for_each(|action| action(succeeded));
+    }
+}
+
+/// Only the calls in the table are subscribed to: most of a framework's driver calls are queries.
+pub fn subscribe() -> Result<(), String> {
+    let cupti = load_cupti()?;
+    let name_of = |id| {
+        let mut name = null();
+        // SAFETY: CUPTI gives a static string, or leaves the pointer null.
+        unsafe {
+            cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &raw mut name);
+            text(name)
+        }
+    };
+    let route = |id| {
+        let name = name_of(id);
+        let base = name.strip_suffix("_ptsz").or(name.strip_suffix("_ptds"));
+        Some(Route { row: table::find(base.unwrap_or(&name))?, per_thread: base.is_some() })
+    };
+    let routes = ROUTES.get_or_init(|| (0..MAX_CALLBACK_ID).map(route).collect());
+
+    let mut subscriber = null_mut();
+    // SAFETY: the callback has the type that CUPTI expects, and this library is never unloaded.
+    check_cupti("cuptiSubscribe", unsafe { cupti.cuptiSubscribe(&raw mut subscriber, Some(on_callback), null_mut()) })?;
+    let calls = (0..).zip(routes).filter(|(_, route)| route.is_some()).map(|(id, _)| (CUPTI_CB_DOMAIN_DRIVER_API, id));
+    let resources = [
+        CUPTI_CBID_RESOURCE_MODULE_LOADED,
+        CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING,
+        CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+    ];
+    calls.chain(resources.map(|id| (CUPTI_CB_DOMAIN_RESOURCE, id))).try_for_each(|(domain, id)| {
+        // SAFETY: the subscriber is the one that was just made.
+        check_cupti("cuptiEnableCallback", unsafe { cupti.cuptiEnableCallback(1, subscriber, domain, id) })
+    })
+}
+
+unsafe extern "C" fn on_callback(
+    _: *mut c_void,
+    domain: CUpti_CallbackDomain,
+    id: CUpti_CallbackId,
+    data: *const c_void,
+) {
+    // SAFETY: each domain has its own type of data, which is valid until the callback returns.
+    unsafe {
+        match domain {
+            CUPTI_CB_DOMAIN_DRIVER_API => on_driver_call(id, &*data.cast()),
+            // Not `hook`: a module may be loaded by a call of our own, and must still be known.
+            CUPTI_CB_DOMAIN_RESOURCE => drop(process::with_engine(|_| on_resource(id, &*data.cast()))),
+            _ => {}
+        }
+    }
+}
+
+/// # Safety
+/// `data` is CUPTI's, for the callback `id` that is in progress.
+unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
+    // SAFETY: CUPTI keeps this word from a call's first callback to its second.
+    let kept = unsafe { &mut *data.correlationData };
+    if data.callbackSite == CUPTI_API_ENTER {
+        *kept = 0;
+        let Some(route) = ROUTES.get().and_then(|routes| routes.get(id as usize)?.as_ref()) else { return };
+        let before = |engine| {
+            let call = Call { engine, row: &route.row, context: data.context, per_thread: route.per_thread };
+            // SAFETY: the row was found by this callback's name, so these are its parameters.
+            unsafe { (route.row.handler)(&call, data.functionParams) }
+        };
+        if !IN_DRIVER.get()
+            && let Some(Some(pending)) = process::hook(before)
+        {
+            *kept = Box::into_raw(Box::new(pending)) as u64;
+            IN_DRIVER.set(true);
+        }
+    } else if *kept != 0 && !guard::is_inside() && IN_DRIVER.replace(false) {
+        // SAFETY: the first callback put this box here, and every driver call returns a `CUresult`.
+        let (pending, result) =
+            unsafe { (Box::from_raw(*kept as *mut Pending), *data.functionReturnValue.cast::<CUresult>()) };
+        process::hook(|_| pending.finish(result == CUDA_SUCCESS));
+    }
+}
+
+/// # Safety
+/// `data` is CUPTI's, for the callback `id` that is in progress.
+unsafe fn on_resource(id: CUpti_CallbackId, data: &CUpti_ResourceData) {
+    if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING {
+        return devices::forget_context(data.context);
+    }
+    // SAFETY: the other callbacks that were enabled describe a module.
+    let module = unsafe { &*data.resourceDescriptor.cast::<CUpti_ModuleResourceData>() };
+    if id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING {
+        code::forget_cubin(module.moduleId);
+    } else if !module.pCubin.is_null() {
+        // SAFETY: CUPTI lends the cubin for the length of the callback.
+        code::add_cubin(module.moduleId, unsafe { std::slice::from_raw_parts(module.pCubin.cast(), module.cubinSize) });
+    }
+}

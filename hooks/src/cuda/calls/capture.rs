@@ -1,0 +1,90 @@
+//! Stream capture. Starting the counters, or waiting for a whole context, invalidates a capture.
+//!
+//! So while one is under way, replays are postponed, and a drain waits for events instead: one from
+//! just before the first capture began, and one after each stream's latest real work.
+
+use crate::cuda::abi::{CUcontext, CUstream};
+use crate::cuda::callbacks::{Call, Pending, is_captured};
+use crate::cuda::devices::Device;
+use crate::cuda::workspace::Event;
+use parking_lot::Mutex;
+use rangereplay_engine::gpu::GpuResult;
+use rangereplay_engine::operation::QueueId;
+use rangereplay_engine::reason::{Cause, Reason};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// No queue has this number.
+const WHOLE_CONTEXT: QueueId = 0;
+
+#[derive(Default)]
+pub struct Captures {
+    any: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    origins: HashSet<QueueId>,
+    latest_work: HashMap<QueueId, GpuResult<Arc<Event>>>,
+}
+
+impl Captures {
+    pub fn any(&self) -> bool {
+        self.any.load(SeqCst)
+    }
+
+    /// Events that complete after all that has been submitted.
+    pub fn work_in_flight(&self, context: CUcontext) -> GpuResult<Vec<Arc<Event>>> {
+        let state = self.state.lock();
+        if state.origins.is_empty() {
+            Ok(vec![Arc::new(Event::after_all_in(context)?)])
+        } else {
+            state.latest_work.values().cloned().collect()
+        }
+    }
+}
+
+pub fn note_submission(device: &Device, stream: CUstream) {
+    if device.gpu.is_capturing() {
+        let event = device.gpu.enter(|| Event::after(stream)).map(Arc::new);
+        device.gpu.captures.state.lock().latest_work.insert(device.queue(stream), event);
+    }
+}
+
+pub fn begin(call: &Call, stream: CUstream) -> Option<Pending> {
+    let (device, stream) = call.target(stream)?;
+    let captures = &device.gpu.captures;
+    // What has been recorded so far is counted while it still can be.
+    let ticket = if captures.any() {
+        device.agent.hold()
+    } else {
+        device.agent.end_segment(&Reason::new(Cause::StreamCapture, call.name()))
+    };
+    let mut state = captures.state.lock();
+    if !captures.any.swap(true, SeqCst) {
+        let before = device.gpu.context().and_then(|context| device.gpu.enter(|| Event::after_all_in(context)));
+        state.latest_work = HashMap::from([(WHOLE_CONTEXT, before.map(Arc::new))]);
+        device.agent.postpone();
+    }
+    state.origins.insert(device.queue(stream));
+    Some(Pending::holding(ticket).at_last(move |_| check_ended(device, stream)))
+}
+
+pub fn end(call: &Call, stream: CUstream) -> Option<Pending> {
+    let (device, stream) = call.locate(stream)?;
+    Some(Pending::default().at_last(move |_| check_ended(device, stream)))
+}
+
+/// Beginning may fail, and a failed end may or may not have ended the capture.
+fn check_ended(device: &'static Device, stream: CUstream) {
+    let mut state = device.gpu.captures.state.lock();
+    if !is_captured(stream) && state.origins.remove(&device.queue(stream)) && state.origins.is_empty() {
+        state.latest_work.clear();
+        device.gpu.captures.any.store(false, SeqCst);
+        device.agent.postpone_no_longer();
+        drop(state);
+        device.agent.catch_up();
+    }
+}

@@ -1,0 +1,224 @@
+//! Collects a plan over one segment, a group at a time.
+
+use super::metrics::Configuration;
+use super::{CudaPlan, Group, profiler};
+use crate::cuda::abi::cupti::*;
+use crate::cuda::workspace::Workspace;
+use memmap2::{Advice, MmapMut};
+use rangereplay_engine::counting::{Collection, CountedPass, Readings};
+use rangereplay_engine::gpu::{GpuError, GpuResult};
+use rangereplay_engine::operation::{Action, Operation};
+use rangereplay_engine::settings::Per;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The fewest ranges that a session has room for. Each takes a megabyte of device memory.
+const MIN_CAPACITY: usize = 32;
+
+/// The profiler, enabled on a context.
+///
+/// Its first pass fixes its configuration, its kind of range and its capacity: CUPTI accepts others
+/// later, and silently goes on with the first. That pass also takes 140 ms longer, so a session is
+/// kept for as long as it fits.
+pub struct Session {
+    object: usize,
+    configuration: Arc<Configuration>,
+    per: Per,
+    capacity: usize,
+}
+
+impl Session {
+    fn handle(&self) -> *mut CUpti_RangeProfiler_Object {
+        self.object as *mut _
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = profiler!(cuptiRangeProfilerDisable(
+            CUpti_RangeProfiler_Disable_Params { pRangeProfilerObject: self.handle() }..=pRangeProfilerObject
+        ));
+    }
+}
+
+pub struct Collecting<'a> {
+    plan: &'a CudaPlan,
+    operations: &'a [Operation],
+    per: Per,
+    /// The group in progress. Its session is of no further use unless all its passes are run.
+    current: Option<(Session, MmapMut)>,
+    /// The rows of each finished group.
+    finished: Vec<Vec<Vec<f64>>>,
+}
+
+impl<'a> Collecting<'a> {
+    pub(super) fn new(plan: &'a CudaPlan, operations: &'a [Operation], per: Per) -> Self {
+        Self { plan, operations, per, current: None, finished: Vec::new() }
+    }
+
+    /// An upper bound on the ranges of one pass, with one to spare so that a surplus would show.
+    fn most_ranges(&self, workspace: &Workspace) -> usize {
+        let dispatches =
+            self.operations.iter().filter(|operation| matches!(operation.action, Action::Dispatch(_))).count();
+        if self.per == Per::Range { 1 } else { dispatches + workspace.helper_launches + 1 }
+    }
+
+    fn open_session(&self, configuration: &Arc<Configuration>, ranges: usize) -> Result<Session, String> {
+        let fits = |kept: &Session| {
+            Arc::ptr_eq(&kept.configuration, configuration) && kept.per == self.per && kept.capacity >= ranges
+        };
+        let kept = self.plan.gpu.session.lock().take();
+        if let Some(kept) = kept.filter(fits) {
+            return Ok(kept);
+        }
+        let context = self.plan.gpu.context().map_err(|error| error.to_string())?;
+        let enabled = profiler!(cuptiRangeProfilerEnable(
+            CUpti_RangeProfiler_Enable_Params { ctx: context }..=pRangeProfilerObject
+        ))?;
+        let capacity = if self.per == Per::Range { 1 } else { (ranges + ranges / 16).max(MIN_CAPACITY) };
+        Ok(Session {
+            object: enabled.pRangeProfilerObject as usize,
+            configuration: configuration.clone(),
+            per: self.per,
+            capacity,
+        })
+    }
+
+    fn begin_group(&self, configuration: &Arc<Configuration>, ranges: usize) -> Result<(Session, MmapMut), String> {
+        let session = self.open_session(configuration, ranges)?;
+        let mut names = configuration.name_pointers();
+        let sized = profiler!(cuptiRangeProfilerGetCounterDataSize(
+            CUpti_RangeProfiler_GetCounterDataSize_Params {
+                pRangeProfilerObject: session.handle(),
+                pMetricNames: names.as_mut_ptr(),
+                numMetrics: names.len(),
+                maxNumOfRanges: ranges,
+                maxNumRangeTreeNodes: ranges.try_into().unwrap_or(u32::MAX),
+            }..=counterDataSize
+        ))?;
+        // Up to a megabyte for each range, so running out must be an error and not an abort.
+        let mut data =
+            MmapMut::map_anon(sized.counterDataSize).map_err(|error| format!("no memory for counters: {error}"))?;
+        let _ = data.advise(Advice::HugePage);
+        profiler!(cuptiRangeProfilerCounterDataImageInitialize(
+            CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
+                pRangeProfilerObject: session.handle(),
+                counterDataSize: data.len(),
+                pCounterData: data.as_mut_ptr(),
+            }..=pCounterData
+        ))?;
+        profiler!(cuptiRangeProfilerSetConfig(
+            CUpti_RangeProfiler_SetConfig_Params {
+                pRangeProfilerObject: session.handle(),
+                configSize: configuration.image.len(),
+                pConfig: configuration.image.as_ptr(),
+                counterDataImageSize: data.len(),
+                pCounterDataImage: data.as_mut_ptr(),
+                range: if self.per == Per::Range { CUPTI_UserRange } else { CUPTI_AutoRange },
+                replayMode: CUPTI_UserReplay,
+                maxRangesPerPass: session.capacity,
+                numNestingLevels: 1,
+                minNestingLevel: 1,
+                targetNestingLevel: 1,
+            }..=targetNestingLevel
+        ))?;
+        Ok((session, data))
+    }
+
+    /// Runs the operations, and gives the profiler's range for each row and the number of ranges.
+    fn submit(&self, session: &Session, workspace: &mut Workspace, limit: Duration) -> GpuResult<(Vec<usize>, usize)> {
+        if self.per == Per::Dispatch {
+            let (mut rows, mut ranges) = (Vec::new(), 0);
+            for (operation, launches) in self.operations.iter().zip(workspace.run_in_turn(self.operations, limit)?) {
+                rows.extend(operation.selected().map(|_| ranges));
+                ranges += launches;
+            }
+            return Ok((rows, ranges));
+        }
+        profiler!(cuptiRangeProfilerPushRange(
+            CUpti_RangeProfiler_PushRange_Params {
+                pRangeProfilerObject: session.handle(),
+                pRangeName: c"range".as_ptr(),
+            }..=pRangeName
+        ))
+        .map_err(GpuError::Failed)?;
+        workspace.run_overlapped(self.operations, limit)?;
+        profiler!(cuptiRangeProfilerPopRange(
+            CUpti_RangeProfiler_PopRange_Params { pRangeProfilerObject: session.handle() }..=pRangeProfilerObject
+        ))
+        .map_err(GpuError::Failed)?;
+        Ok((vec![0], 1))
+    }
+
+    fn run_pass(&mut self, workspace: &mut Workspace, limit: Duration) -> GpuResult<()> {
+        let configuration = &self.plan.groups[self.finished.len()].configuration;
+        if self.current.is_none() {
+            self.current =
+                Some(self.begin_group(configuration, self.most_ranges(workspace)).map_err(GpuError::Failed)?);
+        }
+        let (session, data) = self.current.as_ref().expect("set above");
+        profiler!(cuptiRangeProfilerStart(
+            CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: session.handle() }..=pRangeProfilerObject
+        ))
+        .map_err(GpuError::Failed)?;
+        let submitted = self.submit(session, workspace, limit);
+        // Stopping waits for the GPU with no limit. A stuck pass is stopped when the session is dropped.
+        if let Err(timeout @ GpuError::Timeout(_)) = submitted {
+            return Err(timeout);
+        }
+        let stopped = profiler!(cuptiRangeProfilerStop(
+            CUpti_RangeProfiler_Stop_Params { pRangeProfilerObject: session.handle() }..=isAllPassSubmitted
+        ));
+        let (rows, ranges) = submitted?;
+        if stopped.map_err(GpuError::Failed)?.isAllPassSubmitted != 0 {
+            self.finished.push(decode(session, data, &rows, ranges).map_err(GpuError::Failed)?);
+            *self.plan.gpu.session.lock() = self.current.take().map(|(session, _)| session);
+        }
+        Ok(())
+    }
+}
+
+fn decode(session: &Session, data: &[u8], rows: &[usize], ranges: usize) -> Result<Vec<Vec<f64>>, String> {
+    let decoded = profiler!(cuptiRangeProfilerDecodeData(
+        CUpti_RangeProfiler_DecodeData_Params { pRangeProfilerObject: session.handle() }..=numOfRangeDropped
+    ))?;
+    let found = profiler!(cuptiRangeProfilerGetCounterDataInfo(
+        CUpti_RangeProfiler_GetCounterDataInfo_Params {
+            pCounterDataImage: data.as_ptr(),
+            counterDataImageSize: data.len(),
+        }..=numTotalRanges
+    ))?;
+    // Ranges can go missing with none reported as dropped, and rows would then be another kernel's.
+    if decoded.numOfRangeDropped != 0 || found.numTotalRanges != ranges {
+        return Err(format!("CUPTI gave {} results for {ranges} kernels", found.numTotalRanges));
+    }
+    rows.iter().map(|&range| session.configuration.evaluate(data, range)).collect()
+}
+
+impl Collection for Collecting<'_> {
+    fn pass(&mut self, limit: Duration) -> GpuResult<CountedPass> {
+        self.plan.gpu.with_workspace(|workspace| self.run_pass(workspace, limit))?;
+        Ok(CountedPass { times: Vec::new(), last: self.finished.len() == self.plan.groups.len() })
+    }
+
+    fn finish(self: Box<Self>) -> GpuResult<Readings> {
+        let groups = || self.plan.groups.iter().zip(&self.finished);
+        let row = |row: usize| groups().flat_map(move |(group, rows): (&Group, _)| &rows[row][..group.columns]);
+        let nanoseconds =
+            |value: f64| Duration::try_from_secs_f64(value / 1e9).map_or(0, rangereplay_engine::clock::nanoseconds);
+        Ok(Readings {
+            values: (0..self.finished.first().map_or(0, Vec::len)).flat_map(row).copied().collect(),
+            durations: groups().find_map(|(group, rows)| {
+                group.duration.map(|at| rows.iter().map(|row| nanoseconds(row[at])).collect())
+            }),
+        })
+    }
+}
+
+impl Drop for Collecting<'_> {
+    fn drop(&mut self) {
+        if let Some(unfinished) = self.current.take() {
+            self.plan.gpu.dispose(unfinished);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The devices that the program uses, each found through a context the first time that it is seen.
+
+use super::abi::{CUcontext, CUdevice, CUstream};
+use super::callbacks::{LEGACY_STREAM, PER_THREAD_STREAM};
+use super::code::Code;
+use super::gpu::{CudaGpu, in_context};
+use super::libraries::query;
+use crate::process;
+use parking_lot::{Mutex, RwLock};
+use rangereplay_engine::agent::Agent;
+use rangereplay_engine::engine::Engine;
+use rangereplay_engine::operation::QueueId;
+use rangereplay_engine::reason::{Cause, Reason};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+
+/// The stream that synchronises with the others by itself.
+pub const LEGACY_QUEUE: QueueId = 1;
+
+pub struct Device {
+    pub engine: &'static Engine,
+    pub agent: &'static Agent,
+    pub gpu: CudaGpu,
+    pub code: Mutex<Code>,
+    first_use: Once,
+    surfaces: AtomicIsize,
+    /// By stream handle, and for the per-thread stream by thread too.
+    queues: Mutex<HashMap<(usize, i32), QueueId>>,
+}
+
+struct Registry {
+    devices: Vec<&'static Device>,
+    /// A device's first context here is the one that is replayed in.
+    contexts: Vec<(usize, &'static Device)>,
+}
+
+static REGISTRY: RwLock<Registry> = RwLock::new(Registry { devices: Vec::new(), contexts: Vec::new() });
+static MANY_CONTEXTS: AtomicBool = AtomicBool::new(false);
+
+pub fn has_many_contexts() -> bool {
+    MANY_CONTEXTS.load(Relaxed)
+}
+
+pub fn all() -> Vec<&'static Device> {
+    REGISTRY.read().devices.clone()
+}
+
+pub fn agents() -> Vec<&'static Agent> {
+    all().into_iter().map(|device| device.agent).collect()
+}
+
+impl Registry {
+    fn of_context(&self, context: CUcontext) -> Option<&'static Device> {
+        self.contexts.iter().find(|(known, _)| *known == context as usize).map(|(_, device)| *device)
+    }
+
+    fn of_ordinal(&mut self, engine: &'static Engine, ordinal: CUdevice) -> Option<&'static Device> {
+        if let Some(device) = self.devices.iter().find(|device| device.gpu.ordinal == ordinal) {
+            return Some(device);
+        }
+        let gpu = CudaGpu::new(ordinal, engine.settings().wait_limit).ok()?;
+        let agent = engine.add_agent(Arc::new(gpu.clone()));
+        self.devices.push(Box::leak(Box::new(Device {
+            engine,
+            agent,
+            gpu,
+            code: Mutex::default(),
+            first_use: Once::new(),
+            surfaces: 0.into(),
+            queues: Mutex::default(),
+        })));
+        self.devices.last().copied()
+    }
+
+    fn tell_gpu(&self, device: &'static Device) {
+        let own = self.contexts.iter().filter(|(_, owner)| std::ptr::eq(*owner, device));
+        device.gpu.set_contexts(own.map(|(context, _)| *context).collect());
+    }
+}
+
+pub fn of_ordinal(engine: &'static Engine, ordinal: CUdevice) -> Option<&'static Device> {
+    REGISTRY.write().of_ordinal(engine, ordinal)
+}
+
+pub fn of_context(engine: &'static Engine, context: CUcontext) -> Option<&'static Device> {
+    let known = REGISTRY.read().of_context(context);
+    if known.is_some() || context.is_null() {
+        return known;
+    }
+    let device = of_ordinal(engine, in_context(context, || query!(cuCtxGetDevice(_))).ok()?)?;
+    // What was recorded in the device's first context is replayed before a second can interfere.
+    let _ticket = device.gpu.has_context().then(|| device.agent.run_once(second_context()));
+    let mut registry = REGISTRY.write();
+    if registry.of_context(context).is_none() {
+        registry.contexts.push((context as usize, device));
+        registry.tell_gpu(device);
+        MANY_CONTEXTS.fetch_or(registry.contexts.len() > 1, Relaxed);
+    }
+    Some(device)
+}
+
+fn second_context() -> Reason {
+    Reason::new(Cause::UnknownCall, "work on a GPU that has more than one context")
+}
+
+pub fn forget_context(context: CUcontext) {
+    let mut registry = REGISTRY.write();
+    if let Some(device) = registry.of_context(context) {
+        registry.contexts.retain(|(known, _)| *known != context as usize);
+        registry.tell_gpu(device);
+        drop(registry);
+        *device.code.lock() = Code::default();
+    }
+}
+
+impl Device {
+    pub fn queue(&self, stream: CUstream) -> QueueId {
+        // By now the runtime has registered its own exit handlers, so ours will run before them.
+        self.first_use.call_once(process::finish_at_exit);
+        if stream == LEGACY_STREAM {
+            return LEGACY_QUEUE;
+        }
+        let thread = if stream == PER_THREAD_STREAM { nix::unistd::gettid().as_raw() } else { 0 };
+        let mut queues = self.queues.lock();
+        let next = LEGACY_QUEUE + 1 + queues.len() as u64;
+        *queues.entry((stream as usize, thread)).or_insert(next)
+    }
+
+    /// Why nothing on this device can be replayed at present.
+    pub fn obstacle(&self) -> Option<Reason> {
+        let surface = || Reason::new(Cause::UntrackedMemory, "a surface object exists");
+        (has_many_contexts() && self.gpu.context_count() > 1)
+            .then(second_context)
+            .or((self.surfaces.load(Relaxed) > 0).then(surface))
+    }
+
+    pub fn count_surfaces(&self, change: isize) {
+        self.surfaces.fetch_add(change, Relaxed);
+    }
+}
