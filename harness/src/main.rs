@@ -19,7 +19,6 @@ use exit::Exit;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    launch::keep_exit_statuses();
     cli::run().unwrap_or_else(|error| {
         console::say(format_args!("{error:#}"));
         Exit::of(&error).into()

@@ -12,6 +12,7 @@ use anyhow::Result;
 use rangereplay_engine::counting::CounterError;
 use rangereplay_engine::probe::{Reply, Request};
 use rangereplay_engine::settings::Job;
+use rangereplay_export::runs::Launched;
 use std::path::Path;
 
 /// On Linux and on WSL.
@@ -30,19 +31,26 @@ struct Known {
     runs_here: bool,
     has_amd_driver: bool,
     simulates: bool,
+    /// Other ranks may be using the counters at this moment.
+    has_siblings: bool,
 }
 
 pub fn check(program: &Program, injection: &Injection, job: &Job) -> Result<()> {
     let search = Search::around(program);
     let plan = if let Job::Profile(request) = job { Some(request.clone()) } else { None };
-    // Whatever stopped the probe, the program may not meet it.
-    let Ok(reply) = probe::ask(injection, &search, &Request { plan, ..Request::default() }) else { return Ok(()) };
+    let reply = match probe::ask(injection, &search, &Request { plan, ..Request::default() }) {
+        Ok(reply) => reply,
+        Err(error) if Exit::of(&error) == Exit::Usage => return Err(error),
+        // Whatever stopped the probe, the program may not meet it.
+        Err(_) => return Ok(()),
+    };
     let linked = search.find(&ROCM).is_some_and(|found| found.linked);
     let known = Known {
         linked,
         runs_here: linked || !may_run_elsewhere(program),
         has_amd_driver: AMD_DEVICES.iter().any(|device| Path::new(device).exists()),
         simulates: injection.simulates(),
+        has_siblings: Launched::from_environment().is_some(),
     };
     judge(&reply, known)?.into_iter().for_each(console::say);
     Ok(())
@@ -59,16 +67,14 @@ fn judge(reply: &Reply, known: Known) -> Result<Option<String>> {
             None => return Ok(None),
             Some(CounterError::Unavailable(why)) => {
                 let same_runtime = known.linked || reply.agents.iter().all(|agent| agent.info.vendor != "AMD");
-                (why.clone(), known.runs_here && same_runtime)
+                (why.clone(), known.runs_here && same_runtime && !known.has_siblings)
             }
             Some(mistake) => return Err(Exit::Usage.because(mistake.to_string())),
         }
     };
     match (is_certain, known.runs_here) {
         (true, _) => Err(Exit::NothingCollected.because(why)),
-        (false, true) => {
-            Ok(Some(format!("unless the program brings its own runtime, nothing will be collected: {why}")))
-        }
+        (false, true) => Ok(Some(format!("this run may collect nothing: {why}"))),
         (false, false) => Ok(None),
     }
 }
@@ -78,7 +84,7 @@ pub fn no_gpu(reply: &Reply, simulates: bool) -> String {
     let remedy = if simulates {
         "the software GPU needs a ROCm runtime: set ROCM_PATH to one, or fetch one with scripts/toolchain"
     } else {
-        "add --softgpu to simulate one for a HIP program, or run `rangereplay doctor`"
+        "on a machine with none, --softgpu simulates one for HIP programs"
     };
     format!("no GPU found ({}); {remedy}", causes.join("; "))
 }
@@ -103,7 +109,8 @@ mod tests {
     use rangereplay_engine::gpu::AgentInfo;
     use rangereplay_engine::probe::FoundAgent;
 
-    const HERE: Known = Known { linked: false, runs_here: true, has_amd_driver: false, simulates: false };
+    const HERE: Known =
+        Known { linked: false, runs_here: true, has_amd_driver: false, simulates: false, has_siblings: false };
     const LINKED: Known = Known { linked: true, has_amd_driver: true, ..HERE };
 
     /// Whether it warns, or how it refuses.
@@ -133,6 +140,7 @@ mod tests {
         assert_eq!(outcome("NVIDIA", &[denied()], HERE), Err(Exit::NothingCollected));
         assert_eq!(outcome("AMD", &[denied()], LINKED), Err(Exit::NothingCollected));
         assert_eq!(outcome("AMD", &[denied()], HERE), Ok(true));
+        assert_eq!(outcome("AMD", &[denied()], Known { has_siblings: true, ..LINKED }), Ok(true));
         assert_eq!(outcome("AMD", &[denied(), Ok(Schedule::default())], LINKED), Ok(false));
         assert_eq!(
             outcome("AMD", &[denied(), Err(CounterError::Invalid("no such set".into()))], HERE),

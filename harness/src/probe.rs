@@ -1,6 +1,7 @@
 //! Asks the hooks what they find, in a child process: a GPU runtime may crash, hang or print.
 
-use crate::launch::Injection;
+use crate::exit::Exit;
+use crate::launch::{Injection, SoftGpu};
 use crate::runtimes::{CUPTI, ROCM, Search};
 use anyhow::{Context, Result, bail, ensure};
 use libloading::os::unix::Library;
@@ -29,8 +30,11 @@ pub fn ask(injection: &Injection, search: &Search, request: &Request) -> Result<
         command.env("LD_LIBRARY_PATH", folders);
     }
     let output = command.env_remove(settings::VARIABLE).stdin(Stdio::null()).output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    if let Some(refusal) = said.lines().find_map(SoftGpu::refusal) {
+        return Err(Exit::Usage.because(refusal));
+    }
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
         bail!("looking for GPUs failed ({}): {}", output.status, said.lines().last().unwrap_or("no message"));
     }
     serde_json::from_slice(&output.stdout).context("looking for GPUs gave an unreadable answer")

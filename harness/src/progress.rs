@@ -19,6 +19,9 @@ const SLOW_EXPORT_BYTES: u64 = 16 << 20;
 /// Signals wait while we read, so a file that grows faster is left for the next turn.
 const READING_TIME: Duration = Duration::from_millis(50);
 
+/// Between short replays the program may print, so these get a line now and then instead of a bar.
+const QUIET_TIME: Duration = Duration::from_secs(10);
+
 pub struct Progress<'a> {
     folder: &'a Path,
     readers: BTreeMap<PathBuf, Reader>,
@@ -27,6 +30,8 @@ pub struct Progress<'a> {
     /// Drawn only during a long replay, when the program is held and is unlikely to print.
     bar: Option<ProgressBar>,
     dispatches_done: u64,
+    /// When progress was last shown.
+    shown: Instant,
 }
 
 impl<'a> Progress<'a> {
@@ -40,6 +45,7 @@ impl<'a> Progress<'a> {
             terminal: speaks && io::stderr().is_terminal(),
             bar: None,
             dispatches_done: 0,
+            shown: Instant::now(),
         }
     }
 
@@ -91,11 +97,16 @@ impl<'a> Progress<'a> {
                     state.set_len(passes.max(pass).into());
                     state.set_pos(pass.into());
                 });
+                self.shown = Instant::now();
                 bar.set_message(format!("replaying {}{before}", count(dispatches, "dispatch")));
             }
             Record::Segment(segment) => {
                 self.dispatches_done += segment.dispatches.len() as u64;
                 self.clear();
+                if self.terminal && self.shown.elapsed() >= QUIET_TIME {
+                    self.shown = Instant::now();
+                    console::say(format_args!("{} so far", count(self.dispatches_done, "dispatch")));
+                }
             }
             _ => {}
         }

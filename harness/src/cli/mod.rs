@@ -25,10 +25,13 @@ use std::process::ExitCode;
 #[command(name = "rangereplay", version, after_help = "To start: rangereplay profile -- ./your_program")]
 enum Command {
     /// Run a program and collect counters for its kernels
+    #[command(override_usage = "rangereplay profile [OPTIONS] -- CMD...")]
     Profile(Profile),
     /// Run a program, replay its work and compare the results; exit 3 if they differ
+    #[command(override_usage = "rangereplay verify [OPTIONS] -- CMD...")]
     Verify(Verify),
     /// Run a program with the hooks loaded and nothing selected, for tools on the C API
+    #[command(override_usage = "rangereplay exec [OPTIONS] -- CMD...")]
     Exec(Exec),
     /// Write an earlier run's results in more formats
     Export(Export),

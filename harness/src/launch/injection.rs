@@ -15,6 +15,16 @@ pub struct SoftGpu {
     pub bar: Option<&'static str>,
 }
 
+impl SoftGpu {
+    /// The software GPU knows its own limits. This is its complaint about a setting, if `line` is
+    /// one, in terms of the option.
+    pub fn refusal(line: &str) -> Option<String> {
+        let (variable, complaint) =
+            line.strip_prefix("rangereplay software GPU: RANGEREPLAY_SOFTGPU")?.split_once(' ')?;
+        Some(format!("--softgpu{} {complaint}", variable.to_ascii_lowercase().replace('_', "-")))
+    }
+}
+
 pub struct Injection {
     prefix: Prefix,
     softgpu: Option<SoftGpu>,

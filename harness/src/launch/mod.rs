@@ -6,4 +6,4 @@ mod signals;
 
 pub use injection::{Injection, SoftGpu};
 pub use program::Program;
-pub use signals::{WITNESS, keep_exit_statuses, witness};
+pub use signals::{WITNESS, witness};

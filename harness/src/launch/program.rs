@@ -43,6 +43,9 @@ impl Program {
             None if Path::new(name).is_file() => {
                 refuse(Exit::NotFound, &format!("it is not on PATH; write ./{}", name.display()))
             }
+            None if name.as_bytes().iter().all(|byte| b"0123456789,".contains(byte)) && !name.is_empty() => {
+                refuse(Exit::Usage, &format!("for simulated agents write --softgpu={}", name.display()))
+            }
             None => refuse(Exit::NotFound, "it is not on PATH; check its spelling, or give its path"),
             Some(path) if !path.exists() => refuse(Exit::NotFound, "there is no such file; check its path"),
             Some(path) if path.is_dir() => refuse(Exit::CannotExecute, "it is a folder; name the program in it"),

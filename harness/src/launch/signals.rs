@@ -33,46 +33,42 @@ const RELAYED: [Signal; 7] = [
 /// How far apart in time two reports of one signal to the group may be, on a busy machine.
 const GRACE: Duration = Duration::from_millis(250);
 
-/// Rust's start-up ignores SIGPIPE, so what we inherited is noted before `main`.
-static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+/// Whether we ignore each of these. An ignored SIGCHLD would discard our children's exit statuses,
+/// and the other two would end us over a write that failed.
+const OUR_DISPOSITIONS: [(Signal, bool); 3] =
+    [(Signal::SIGCHLD, false), (Signal::SIGPIPE, true), (Signal::SIGXFSZ, true)];
 
+/// Whether each was ignored when we started.
+static WAS_IGNORED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+/// Runs before `main`, because Rust's start-up changes SIGPIPE without saying what it was.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_PIPE: extern "C" fn() = {
-    extern "C" fn note() {
-        PIPE_WAS_IGNORED.store(is_ignored(Signal::SIGPIPE), Ordering::Relaxed);
+static SET_DISPOSITIONS: extern "C" fn() = {
+    extern "C" fn set() {
+        for ((signal, ignored), was) in OUR_DISPOSITIONS.into_iter().zip(&WAS_IGNORED) {
+            was.store(set_ignored(signal, ignored) == Ok(true), Ordering::Relaxed);
+        }
     }
-    note
+    set
 };
 
-/// The parts of our signal state that we change, as we got them.
+/// The signal state that the program would have had without us.
 #[derive(Clone, Copy)]
 pub struct Inherited {
     mask: SigSet,
-    ignored: [(Signal, bool); 2],
-}
-
-/// An ignored SIGCHLD would make the kernel discard our children's exit statuses.
-static CHILD_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
-
-pub fn keep_exit_statuses() {
-    if is_ignored(Signal::SIGCHLD) {
-        CHILD_WAS_IGNORED.store(true, Ordering::Relaxed);
-        let _ = set_ignored(Signal::SIGCHLD, false);
-    }
 }
 
 impl Inherited {
+    /// Take it before a [`Relay`] starts.
     pub fn now() -> nix::Result<Self> {
-        let ignored = [(Signal::SIGPIPE, &PIPE_WAS_IGNORED), (Signal::SIGCHLD, &CHILD_WAS_IGNORED)];
-        Ok(Self {
-            mask: SigSet::thread_get_mask()?,
-            ignored: ignored.map(|(signal, was)| (signal, was.load(Ordering::Relaxed))),
-        })
+        Ok(Self { mask: SigSet::thread_get_mask()? })
     }
 
     pub fn restore(self) -> nix::Result<()> {
-        self.ignored.into_iter().try_for_each(|(signal, ignored)| set_ignored(signal, ignored))?;
+        for ((signal, _), was) in OUR_DISPOSITIONS.into_iter().zip(&WAS_IGNORED) {
+            set_ignored(signal, was.load(Ordering::Relaxed))?;
+        }
         self.mask.thread_set_mask()
     }
 }
@@ -164,15 +160,9 @@ fn readable(file: &impl AsFd, limit: Duration) -> bool {
     poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], limit) == Ok(1)
 }
 
-fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal as i32, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    }
-}
-
-fn set_ignored(which: Signal, ignored: bool) -> nix::Result<()> {
+/// Returns whether it was ignored before.
+fn set_ignored(which: Signal, ignored: bool) -> nix::Result<bool> {
     // SAFETY: neither disposition runs any code.
-    unsafe { signal(which, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) }.map(drop)
+    let before = unsafe { signal(which, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) }?;
+    Ok(matches!(before, SigHandler::SigIgn))
 }

@@ -43,9 +43,7 @@ fn kind(kind: DivergenceKind) -> &'static str {
         DivergenceKind::MissedState => {
             "missed state: the passes agree with one another, so the live run read something that the replay did not have"
         }
-        DivergenceKind::Undetermined => {
-            "one pass cannot tell whether the work is reproducible; use `rangereplay verify --passes 2`"
-        }
+        DivergenceKind::Undetermined => "it takes two passes to tell whether the work is reproducible",
         DivergenceKind::NotRestored => {
             "not restored: the digest check found that a pass did not start from the entry state"
         }

@@ -109,6 +109,7 @@ fn refusals(suite: &mut Suite) {
             ("--pmc ,", "names no counter"),
             ("--softgpu=0", "--softgpu"),
             ("--softgpu-bar small", "--softgpu"),
+            ("--softgpu 8", "--softgpu=8"),
             ("-f otf2", "pftrace"),
             ("-o %psize%", "unknown key"),
             ("--extra-counters missing.yaml", "missing.yaml"),
@@ -117,6 +118,11 @@ fn refusals(suite: &mut Suite) {
             assert_eq!(run.exits(2).says(cause).stdout, "");
         }
         refuses(t.profile().env("ROCPROF_RANGE_REPLAY_VERIFY", "maybe").run_command(&["echo"]), 2, "1 or 0");
+    });
+
+    suite.case_on(Vendor::Amd, "a-software-gpu-past-its-limits", |t| {
+        refuses(t.profile().softgpu("100000").run("chain direct"), 2, "--softgpu is");
+        refuses(t.profile().options("--softgpu-memory 1").run("chain direct"), 2, "--softgpu-memory is");
     });
 
     suite.case("an-output-directory-that-cannot-be-made", |t| {
@@ -138,7 +144,7 @@ fn transparency(suite: &mut Suite) {
     suite.case("stdin-signal-state-and-preloads-are-the-programs", |t| {
         // Python sets up the state, since no shell passes on an ignored SIGCHLD.
         let starter = "import os, signal as s, sys\n\
-            for it in (s.SIGPIPE, s.SIGCHLD, s.SIGHUP): s.signal(it, s.SIG_IGN if sys.argv[1] == 'odd' else s.SIG_DFL)\n\
+            for it in (s.SIGPIPE, s.SIGCHLD, s.SIGXFSZ, s.SIGHUP): s.signal(it, s.SIG_IGN if sys.argv[1] == 'odd' else s.SIG_DFL)\n\
             s.pthread_sigmask(s.SIG_SETMASK, [s.SIGUSR2] if sys.argv[1] == 'odd' else [])\n\
             read, write = os.pipe(); os.write(write, b'SigIn: typed\\n'); os.close(write); os.dup2(read, 0)\n\
             os.execvp(sys.argv[2], sys.argv[2:])";

@@ -1,7 +1,7 @@
 //! What is left when a program is interrupted, killed or out of disk.
 
 use super::command::bare;
-use crate::runner::{Run, Suite, Vendor};
+use crate::runner::{Run, Suite, Vendor, machine};
 use nix::sys::signal::{Signal, kill, killpg};
 use std::time::{Duration, Instant};
 
@@ -57,6 +57,16 @@ pub fn cases(suite: &mut Suite) {
     // NVIDIA's runtime reports a fault as an error, after which our own calls fail too.
     suite.case_on(Vendor::Amd, "a-gpu-fault", |t| {
         keeps_what_finished(t.profile().marked().run("lifetime faults").exits(134));
+    });
+
+    suite.case("an-export-that-does-not-fit-leaves-no-part-of-a-file", |t| {
+        // The CSV files fit in 32 KiB, and the database does not.
+        let limited = t.command("sh").args(&["-c", "ulimit -f 64 && exec \"$@\"", "sh"]);
+        let first = t.profile().run("chain direct");
+        let export = [machine().command().to_str().unwrap(), "export", first.results.to_str().unwrap()];
+        let run = limited.args(&export).options("-f rocpd").csv().output();
+        run.exits(1).says("to try again");
+        assert_eq!(run.files(""), [] as [std::path::PathBuf; 0]);
     });
 
     suite.case("a-full-disk-costs-results-and-not-the-program", |t| {
