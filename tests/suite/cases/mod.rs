@@ -11,6 +11,7 @@ mod once;
 mod outputs;
 mod random;
 mod snapshots;
+mod softgpu;
 mod survival;
 mod verify;
 mod work;
@@ -39,4 +40,5 @@ pub fn register(suite: &mut Suite) {
     suite.area("once", once::cases);
     suite.area("random", random::programs);
     suite.area("isa", isa::cases);
+    suite.area("softgpu", softgpu::cases);
 }
