@@ -88,17 +88,15 @@ impl<'a> Progress<'a> {
                 console::say(HINT);
             }
             &Record::Progress { dispatches, pass, passes, .. } if self.terminal => {
+                self.shown = Instant::now();
                 let bar = self.bar.get_or_insert_with(|| {
-                    styled(ProgressBar::new(0), "rangereplay: {msg} [{bar:24}] pass {pos} of {len}")
+                    let bar = ProgressBar::new(0).with_message(count(dispatches, "dispatch"));
+                    styled(bar, "rangereplay: replaying {msg} [{bar:24}] pass {pos} of {len}")
                 });
-                let before =
-                    if self.dispatches_done > 0 { format!(" after {}", self.dispatches_done) } else { String::new() };
                 bar.update(|state| {
                     state.set_len(passes.max(pass).into());
                     state.set_pos(pass.into());
                 });
-                self.shown = Instant::now();
-                bar.set_message(format!("replaying {}{before}", count(dispatches, "dispatch")));
             }
             Record::Segment(segment) => {
                 self.dispatches_done += segment.dispatches.len() as u64;

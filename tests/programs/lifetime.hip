@@ -1,4 +1,4 @@
-// Programs that end early, wait for a signal, or are one of several processes.
+// Programs that end early, take long, wait for a signal, or are one of several processes.
 #include "test.h"
 
 #include <csignal>
@@ -10,6 +10,11 @@ __global__ void step(unsigned *acc, unsigned k) {
 }
 
 __global__ void wild(unsigned *nowhere) { *nowhere = 1; }
+
+// A tenth of a second, at the 100 MHz of AMD's clock.
+__global__ void slow() {
+    for (long long start = wall_clock64(); wall_clock64() - start < 10000000;) {}
+}
 
 unsigned *acc;
 
@@ -86,6 +91,7 @@ int main(int argc, char **argv) {
         {"faults", faults},
         {"fills-the-disk", fills_the_disk},
         {"forks-workers", forks_workers},
+        {"slow-kernel", [] { slow<<<1, 1>>>(); CHECK(hipDeviceSynchronize()); }},
         {"hostile-name", [] { chain("=1+1,\"é\"\n\x1b[2J"); }},
     });
 }

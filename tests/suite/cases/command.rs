@@ -54,6 +54,12 @@ pub fn cases(suite: &mut Suite) {
         assert!(run.results.join(format!("chain/p{pid}_results.json")).exists());
     });
 
+    suite.case_on(Vendor::Amd, "a-long-replay-shows-a-bar-on-a-terminal", |t| {
+        let terminal = t.command("python3").env("TERM", "xterm").args(&["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+        let verify = terminal.args(&[machine().command().to_str().unwrap(), "verify", "--passes", "8"]).softgpu("8");
+        verify.run("lifetime slow-kernel").says("PASS").says("replaying 1 dispatch [").says(" of 8");
+    });
+
     suite.case("doctor", |t| {
         t.rangereplay("doctor").output().exits(0).says("saved, digested and restored").says("0 faults");
         let blind = bare(t).env("ROCR_VISIBLE_DEVICES", "").env("CUDA_VISIBLE_DEVICES", "");
