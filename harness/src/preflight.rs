@@ -7,7 +7,7 @@ use crate::console;
 use crate::exit::Exit;
 use crate::launch::{Injection, Program};
 use crate::probe;
-use crate::runtimes::{ROCM, Search};
+use crate::runtimes::{CUPTI, ROCM, Search};
 use anyhow::Result;
 use rangereplay_engine::counting::CounterError;
 use rangereplay_engine::probe::{Reply, Request};
@@ -30,15 +30,16 @@ struct Known {
     /// It cannot start its GPU work on another machine.
     runs_here: bool,
     has_amd_driver: bool,
+    /// If not, the program may still have one.
+    found_cupti: bool,
     simulates: bool,
     /// Other ranks may be using the counters at this moment.
     has_siblings: bool,
 }
 
-pub fn check(program: &Program, injection: &Injection, job: &Job) -> Result<()> {
-    let search = Search::around(program);
+pub fn check(program: &Program, search: &Search, injection: &Injection, job: &Job) -> Result<()> {
     let plan = if let Job::Profile(request) = job { Some(request.clone()) } else { None };
-    let reply = match probe::ask(injection, &search, &Request { plan, ..Request::default() }) {
+    let reply = match probe::ask(injection, search, &Request { plan, ..Request::default() }) {
         Ok(reply) => reply,
         Err(error) if Exit::of(&error) == Exit::Usage => return Err(error),
         // Whatever stopped the probe, the program may not meet it.
@@ -49,6 +50,7 @@ pub fn check(program: &Program, injection: &Injection, job: &Job) -> Result<()> 
         linked,
         runs_here: linked || !may_run_elsewhere(program),
         has_amd_driver: AMD_DEVICES.iter().any(|device| Path::new(device).exists()),
+        found_cupti: search.find(&CUPTI).is_some(),
         simulates: injection.simulates(),
         has_siblings: Launched::from_environment().is_some(),
     };
@@ -66,7 +68,11 @@ fn judge(reply: &Reply, known: Known) -> Result<Option<String>> {
         match refusal(reply) {
             None => return Ok(None),
             Some(CounterError::Unavailable(why)) => {
-                let same_runtime = known.linked || reply.agents.iter().all(|agent| agent.info.vendor != "AMD");
+                let same_runtime = if reply.agents.iter().any(|agent| agent.info.vendor == "AMD") {
+                    known.linked
+                } else {
+                    known.found_cupti
+                };
                 (why.clone(), known.runs_here && same_runtime && !known.has_siblings)
             }
             Some(mistake) => return Err(Exit::Usage.because(mistake.to_string())),
@@ -109,8 +115,14 @@ mod tests {
     use rangereplay_engine::gpu::AgentInfo;
     use rangereplay_engine::probe::FoundAgent;
 
-    const HERE: Known =
-        Known { linked: false, runs_here: true, has_amd_driver: false, simulates: false, has_siblings: false };
+    const HERE: Known = Known {
+        linked: false,
+        runs_here: true,
+        has_amd_driver: false,
+        found_cupti: true,
+        simulates: false,
+        has_siblings: false,
+    };
     const LINKED: Known = Known { linked: true, has_amd_driver: true, ..HERE };
 
     /// Whether it warns, or how it refuses.
@@ -138,6 +150,7 @@ mod tests {
     fn no_permission_stops_a_run_unless_another_runtime_or_agent_may_count() {
         let denied = || Err(CounterError::Unavailable("no permission".into()));
         assert_eq!(outcome("NVIDIA", &[denied()], HERE), Err(Exit::NothingCollected));
+        assert_eq!(outcome("NVIDIA", &[denied()], Known { found_cupti: false, ..HERE }), Ok(true));
         assert_eq!(outcome("AMD", &[denied()], LINKED), Err(Exit::NothingCollected));
         assert_eq!(outcome("AMD", &[denied()], HERE), Ok(true));
         assert_eq!(outcome("AMD", &[denied()], Known { has_siblings: true, ..LINKED }), Ok(true));

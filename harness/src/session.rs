@@ -4,6 +4,7 @@ use crate::exit::Exit;
 use crate::launch::{Injection, Program, SoftGpu};
 use crate::progress::Progress;
 use crate::results::{Output, Results};
+use crate::runtimes::{CUPTI, Search};
 use crate::summary::Summary;
 use crate::{console, preflight};
 use anyhow::{Context, Result, anyhow};
@@ -24,9 +25,11 @@ pub struct Session {
 impl Session {
     pub fn run(mut self) -> Result<ExitCode> {
         let program = Program::find(std::mem::take(&mut self.command))?;
-        let injection = Injection::new(self.softgpu.take())?;
+        let search = Search::around(&program);
+        let injection =
+            Injection::new(self.softgpu.take())?.with_cupti_in(search.find(&CUPTI).map(|found| found.folder));
         if self.settings.job != Job::Nothing {
-            preflight::check(&program, &injection, &self.settings.job)?;
+            preflight::check(&program, &search, &injection, &self.settings.job)?;
         }
         match &self.output {
             Some(output) => {

@@ -13,7 +13,9 @@ __global__ void wild(unsigned *nowhere) { *nowhere = 1; }
 
 // A tenth of a second, at the 100 MHz of AMD's clock.
 __global__ void slow() {
+#ifdef __HIP__
     for (long long start = wall_clock64(); wall_clock64() - start < 10000000;) {}
+#endif
 }
 
 unsigned *acc;

@@ -4,7 +4,10 @@ use crate::embedded::Prefix;
 use anyhow::Result;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::Command;
+
+const CUPTI_FOLDER: &str = "RANGEREPLAY_CUPTI_FOLDER";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SoftGpu {
@@ -28,11 +31,18 @@ impl SoftGpu {
 pub struct Injection {
     prefix: Prefix,
     softgpu: Option<SoftGpu>,
+    /// For a CUDA program that has loaded no CUPTI of its own.
+    cupti_folder: Option<PathBuf>,
 }
 
 impl Injection {
     pub fn new(softgpu: Option<SoftGpu>) -> Result<Self> {
-        Ok(Self { prefix: Prefix::unpack()?, softgpu })
+        Ok(Self { prefix: Prefix::unpack()?, softgpu, cupti_folder: None })
+    }
+
+    #[must_use]
+    pub fn with_cupti_in(self, cupti_folder: Option<PathBuf>) -> Self {
+        Self { cupti_folder, ..self }
     }
 
     pub fn prefix(&self) -> &Prefix {
@@ -53,6 +63,9 @@ impl Injection {
             command.env("RANGEREPLAY_SOFTGPU", units.join(","));
             command.envs(softgpu.memory_bytes.map(|bytes| ("RANGEREPLAY_SOFTGPU_MEMORY", bytes.to_string())));
             command.envs(softgpu.bar.map(|bar| ("RANGEREPLAY_SOFTGPU_BAR", bar)));
+        }
+        if env::var_os(CUPTI_FOLDER).is_none() {
+            command.envs(self.cupti_folder.as_ref().map(|folder| (CUPTI_FOLDER, folder)));
         }
         command.envs([
             appended("LD_PRELOAD", ":", &preload),

@@ -119,6 +119,7 @@ impl Visitor for Gathered {
 
     fn range(&mut self, range: &RangeReport) -> io::Result<()> {
         let (tally, status) = (&range.tally, range.status());
+        tally.splits.iter().for_each(|reason| self.total.add_split(reason));
         let known = self.ranges.iter().position(|line| line.name == range.name && line.status == status);
         if known.is_none() && self.ranges.len() < LISTED {
             let name = range.name.clone();

@@ -58,6 +58,8 @@ impl<'a> Summary<'a> {
             let (number, first) = (count(declined.dispatches, "dispatch"), declined.first_dispatch);
             format!("{number} ran once, {lacking}, from dispatch {first} ({}): {}", short(kernel), declined.reason)
         }));
+        let splits = total.splits.iter().filter(|&split| total.declined.iter().all(|it| it.reason != *split));
+        list(splits.map(|reason| format!("a range was split: {reason}")).collect::<Vec<_>>().into_iter());
         divergence::print(&self.gathered, verifying);
         warn(self.outlines);
 

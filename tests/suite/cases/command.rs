@@ -55,7 +55,8 @@ pub fn cases(suite: &mut Suite) {
     });
 
     suite.case_on(Vendor::Amd, "a-long-replay-shows-a-bar-on-a-terminal", |t| {
-        let terminal = t.command("python3").env("TERM", "xterm").args(&["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+        let terminal =
+            t.command("python3").env("TERM", "xterm").args(&["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
         let verify = terminal.args(&[machine().command().to_str().unwrap(), "verify", "--passes", "8"]).softgpu("8");
         verify.run("lifetime slow-kernel").says("PASS").says("replaying 1 dispatch [").says(" of 8");
     });
@@ -180,6 +181,17 @@ fn places(suite: &mut Suite) {
         t.command("./tool").output().exits(0).says(&prefix);
         let run = t.exec().run_command(&["./tool"]);
         assert!(!run.exits(0).says("librangereplay.so").stdout.contains(&prefix));
+    });
+
+    suite.case("cupti-is-found-in-a-virtual-environment", |t| {
+        let folder = t.folder.join("lib/python3.12/site-packages/nvidia/cu13/lib");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("libcupti.so.13"), "").unwrap();
+        let exec =
+            t.command("env").args(&["-u", "RANGEREPLAY_CUPTI_FOLDER", machine().command().to_str().unwrap(), "exec"]);
+        let run =
+            exec.env("VIRTUAL_ENV", t.folder.to_str().unwrap()).run_command(&["printenv", "RANGEREPLAY_CUPTI_FOLDER"]);
+        assert_eq!(run.stdout.trim(), folder.to_str().unwrap());
     });
 
     suite.case("odd-caches-and-directories", |t| {
