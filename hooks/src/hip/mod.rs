@@ -7,7 +7,7 @@ mod listing;
 pub mod table;
 
 pub use blit::{Blit, GRID_SYNC_BYTES, PATTERN_BYTES, decode_copy};
-pub use listing::lists;
+pub use listing::{is_being_asked, lists};
 
 use rangereplay_engine::reason::{Cause, Reason};
 use std::cell::Cell;

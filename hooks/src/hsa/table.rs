@@ -56,6 +56,7 @@ hooks! {
         hsa_amd_memory_lock_to_pool_fn => allocation::lock_to_pool, Track, "pinned, or shared if its mapping is";
         hsa_amd_memory_unlock_fn => allocation::unlock, Track, "";
         hsa_amd_svm_attributes_set_fn => allocation::svm_attributes_set, Track, "managed memory";
+        hsa_amd_pointer_info_fn => allocation::pointer_info, Pass, "answers for us while we ask HIP about its memory";
         hsa_amd_agents_allow_access_fn => sharing::allow_access, Track, "access by a peer, or by the CPU";
         hsa_amd_ipc_memory_create_fn => sharing::ipc_create, Track, "the memory becomes shared";
         hsa_amd_ipc_memory_attach_fn => sharing::ipc_attach, Track, "shared memory";

@@ -210,6 +210,23 @@ pub unsafe extern "C" fn agent_get_info(
     })
 }
 
+pub unsafe extern "C" fn pointer_info(
+    address: *const c_void,
+    info: *mut hsa_amd_pointer_info_t,
+    allocate: Option<unsafe extern "C" fn(usize) -> *mut c_void>,
+    count: *mut u32,
+    agents: *mut *mut hsa_agent_t,
+) -> hsa_status_t {
+    // SAFETY: the caller's own call. HIP gives a record to fill in.
+    unsafe {
+        let status = call!(amd.hsa_amd_pointer_info_fn(address, info, allocate, count, agents));
+        if hip::is_being_asked() {
+            (*info).type_ = HSA_EXT_POINTER_TYPE_UNKNOWN;
+        }
+        status
+    }
+}
+
 /// HIP does not list the memory behind an array, which kernels write through surfaces.
 pub unsafe extern "C" fn image_create(
     agent: hsa_agent_t,
