@@ -54,7 +54,10 @@ enum Storage {
         _charge: Option<Charge>,
     },
     /// Part of another process's pool.
-    Foreign(Extent),
+    Foreign {
+        extent: Extent,
+        ticket: Ticket,
+    },
 }
 
 struct Extent {
@@ -96,7 +99,11 @@ impl Pool {
     }
 
     pub fn export(&self, buffer: &Arc<Buffer>) -> io::Result<Ticket> {
-        let offset = buffer.offset().ok_or(Errno::EPERM)?;
+        let offset = match &buffer.storage {
+            Storage::Own { extent, .. } => extent.offset,
+            Storage::Foreign { ticket, .. } => return Ok(*ticket),
+            Storage::Program(_) => return Err(Errno::EPERM.into()),
+        };
         let Label { size, gpu_id, flags } = buffer.label;
         self.file.write_all_at(&pack(gpu_id, flags, size), offset - PAGE)?;
         let mut exported = self.exported.lock().unwrap();
@@ -126,7 +133,7 @@ impl Pool {
         if size == 0 {
             return Err(Errno::EINVAL.into());
         }
-        let storage = Storage::Foreign(Extent::map(Arc::new(file), offset, size)?);
+        let storage = Storage::Foreign { extent: Extent::map(Arc::new(file), offset, size)?, ticket };
         Ok(Arc::new(Buffer { label: Label { size, gpu_id, flags }, storage }))
     }
 }
@@ -166,7 +173,7 @@ impl Buffer {
     pub fn host(&self) -> *mut u8 {
         match &self.storage {
             Storage::Program(address) => *address as *mut u8,
-            Storage::Own { extent, .. } | Storage::Foreign(extent) => extent.view.as_mut_ptr(),
+            Storage::Own { extent, .. } | Storage::Foreign { extent, .. } => extent.view.as_mut_ptr(),
         }
     }
 
@@ -174,14 +181,14 @@ impl Buffer {
     pub fn offset(&self) -> Option<u64> {
         match &self.storage {
             Storage::Own { extent, .. } => Some(extent.offset),
-            Storage::Program(_) | Storage::Foreign(_) => None,
+            Storage::Program(_) | Storage::Foreign { .. } => None,
         }
     }
 
     /// Where the buffer lies in another process's pool, if it does.
     pub fn foreign_location(&self) -> Option<(RawFd, u64)> {
         match &self.storage {
-            Storage::Foreign(extent) => Some((extent.file.as_raw_fd(), extent.offset)),
+            Storage::Foreign { extent, .. } => Some((extent.file.as_raw_fd(), extent.offset)),
             Storage::Program(_) | Storage::Own { .. } => None,
         }
     }
@@ -227,7 +234,7 @@ mod tests {
         let buffer = owner.allocate(LABEL, None).unwrap();
         let ticket = owner.export(&buffer).unwrap();
         let import = other.import(ticket).unwrap();
-        assert_eq!(import.label, LABEL);
+        assert_eq!((import.label, other.export(&import).unwrap()), (LABEL, ticket));
         // SAFETY: both buffers are alive and longer than this.
         unsafe {
             import.host().add(5000).write_volatile(42);
