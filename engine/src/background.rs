@@ -1,5 +1,6 @@
 //! Threads of our own, inside someone else's program.
 
+use crate::{sync, window};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// Runs `spawn` with every signal blocked. New threads inherit that, so the program's signals keep
@@ -12,4 +13,19 @@ pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
         let _ = before.thread_set_mask();
     }
     spawned
+}
+
+/// The thread that holds a window, for a client that hands its callbacks to another thread.
+pub struct Lender(usize);
+
+impl Lender {
+    pub fn this_thread() -> Self {
+        Self(sync::thread_number())
+    }
+
+    /// From now on, work of the calling thread is a callback's: it takes a lent window at once.
+    pub fn stand_in(self) {
+        sync::take_number(self.0);
+        window::stay_in_callback();
+    }
 }

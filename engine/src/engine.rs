@@ -21,6 +21,7 @@ use parking_lot::RwLock;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 /// What the engine needs to know of the process around it.
 pub trait Host: Send + Sync {
@@ -105,7 +106,14 @@ impl Engine {
         if splits {
             self.settle_at_marker(range.tool.is_some());
         }
-        let tally = range.tool.as_ref().map(|tool| tool.tally.lock().clone());
+        let tally = range.tool.as_ref().map(|tool| {
+            // Another thread may still be in a segment of this range, if a callback cost it the window.
+            let start = Instant::now();
+            while Arc::strong_count(&range) > 1 && start.elapsed() < self.settings.wait_limit {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+            tool.tally.lock().clone()
+        });
         drop(range);
         if splits {
             self.writer.flush();

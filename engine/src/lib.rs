@@ -15,7 +15,7 @@
 
 pub mod address;
 pub mod agent;
-mod background;
+pub mod background;
 pub mod client;
 pub mod clock;
 pub mod counters;

@@ -13,6 +13,11 @@ pub fn in_callback() -> bool {
     IN_CALLBACK.get()
 }
 
+/// For a thread that runs nothing but a tool's code.
+pub fn stay_in_callback() {
+    IN_CALLBACK.set(true);
+}
+
 pub struct Window(Vec<(&'static Agent, Hold<'static>)>);
 
 impl Window {

@@ -19,19 +19,31 @@ unsafe extern "C" {
 pub fn finish_at_exit() {
     // SAFETY: the handler lives as long as this library, which is never unloaded.
     unsafe {
-        libc::atexit(finish);
+        libc::atexit(at_exit);
         at_quick_exit(finish);
+    }
+}
+
+/// Programs do call `exit` from a handler of Ctrl-C. That runs the runtime's own teardown, which is
+/// no safer than a replay.
+extern "C" fn at_exit() {
+    if let Some(engine) = process::running().filter(|_| !guard::is_inside()) {
+        end_profile(engine);
     }
 }
 
 extern "C" fn finish() {
     if let Some(engine) = engine_if_safe() {
-        let _ = guard::contain(|| {
-            tool::end_all(engine);
-            engine.finish();
-        });
-        process::pass_through();
+        end_profile(engine);
     }
+}
+
+fn end_profile(engine: &Engine) {
+    let _ = guard::contain(|| {
+        tool::end_all(engine);
+        engine.finish();
+    });
+    process::pass_through();
 }
 
 /// An `exec` can fail, so the engine keeps running.

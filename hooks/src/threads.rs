@@ -116,11 +116,7 @@ fn is_in_runtime(routine: u64) -> bool {
 
 /// A thread that has already ended, or that finds no slot, stays unknown.
 fn remember(thread: pthread_t) -> Option<()> {
-    let mut clock = 0;
-    // SAFETY: the runtimes join their threads or keep them for good, so the handle is still valid.
-    (unsafe { libc::pthread_getcpuclockid(thread, &raw mut clock) } == 0).then_some(())?;
-    // The kernel's ABI: a thread's CPU clock is its inverted id above three bits of flags.
-    let identity = Task::read(u64::try_from(!(clock >> 3)).ok()?).ok()?.identity;
+    let identity = identity(thread)?;
     let claim = |slot: &AtomicU64, old| slot.compare_exchange(old, identity, Relaxed, Relaxed).is_ok();
     let has_ended = |old| !Task::read(old % (1 << TID_BITS)).is_ok_and(|task| task.identity == old);
     let claimed = RUNTIME_THREADS.iter().any(|slot| claim(slot, 0))
@@ -129,6 +125,22 @@ fn remember(thread: pthread_t) -> Option<()> {
             has_ended(old) && claim(slot, old)
         });
     claimed.then_some(())
+}
+
+/// For a live thread of ours that runs the program's code.
+pub fn count_as_the_programs(thread: pthread_t) {
+    let Some(identity) = identity(thread) else { return };
+    for slot in &RUNTIME_THREADS {
+        let _ = slot.compare_exchange(identity, 0, Relaxed, Relaxed);
+    }
+}
+
+fn identity(thread: pthread_t) -> Option<u64> {
+    let mut clock = 0;
+    // SAFETY: the runtimes join their threads or keep them for good, so the handle is still valid.
+    (unsafe { libc::pthread_getcpuclockid(thread, &raw mut clock) } == 0).then_some(())?;
+    // The kernel's ABI: a thread's CPU clock is its inverted id above three bits of flags.
+    Some(Task::read(u64::try_from(!(clock >> 3)).ok()?).ok()?.identity)
 }
 
 #[cfg(test)]
@@ -156,6 +168,8 @@ mod tests {
         assert!(!alone() && !is_known());
         remember(other.as_pthread_t()).unwrap();
         assert!(is_known());
+        count_as_the_programs(other.as_pthread_t());
+        assert!(!is_known());
         drop(release);
         other.join().unwrap();
     }

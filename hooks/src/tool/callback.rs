@@ -6,6 +6,7 @@ use std::ffi::{CString, c_void};
 
 thread_local! {
     static RUNNING: Cell<bool> = const { Cell::new(false) };
+    static IN_OUR_CALL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A pointer that a tool gave us to hand back.
@@ -20,6 +21,19 @@ unsafe impl Sync for Data {}
 /// Whether this thread is inside one of a tool's callbacks.
 pub fn is_running() -> bool {
     RUNNING.get()
+}
+
+/// Runs a call that the program made to us, and not to a GPU runtime.
+pub fn in_our_call<R>(ours: impl FnOnce() -> R) -> R {
+    let outer = IN_OUR_CALL.replace(true);
+    let result = ours();
+    IN_OUR_CALL.set(outer);
+    result
+}
+
+/// Whether this thread is sure to hold no lock of a GPU runtime.
+pub fn is_outside_the_runtime() -> bool {
+    IN_OUR_CALL.get() && !is_running()
 }
 
 /// `theirs` must not unwind, as no C function does.

@@ -126,11 +126,11 @@ impl Toggles {
         on.map(|(_, context)| &context.service).filter(|service| !matches!(service, Service::Ranges(_)))
     }
 
-    /// Runs `callback`, in which [`start_locally`] and [`stop_locally`] change these toggles.
-    pub fn edit(&mut self, callback: impl FnOnce()) {
-        let outer = EDITING.replace(Some(*self));
+    /// Runs `callback`, in which [`start_locally`] and [`stop_locally`] work, and gives what they left.
+    pub fn edit(self, callback: impl FnOnce()) -> Self {
+        let outer = EDITING.replace(Some(self));
         callback();
-        *self = EDITING.replace(outer).unwrap_or(*self);
+        EDITING.replace(outer).unwrap_or(self)
     }
 }
 

@@ -4,6 +4,7 @@
 //! No lock of ours is held while a tool's code runs, and the hooks watch what that code does.
 
 mod callback;
+mod caller;
 mod contexts;
 mod exports;
 mod passes;

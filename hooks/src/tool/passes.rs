@@ -1,48 +1,65 @@
 //! The pass loop of a tool's range, which runs for each of its segments.
 
 use super::callback::{self, c_string};
+use super::caller::Caller;
 use super::contexts::{Counters, Service, Toggles, Trace};
 use super::range::ToolRange;
 use rangereplay_api::abi::{DispatchRecord, Operation, Phase, RangeData};
 use rangereplay_engine::client::Client;
 use rangereplay_engine::clock::Interval;
 use rangereplay_engine::counting::Plan;
-use rangereplay_engine::operation::{self, Launch};
+use rangereplay_engine::operation;
 use rangereplay_engine::reason::Reason;
 use rangereplay_engine::replay::Replay;
 use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-impl Client for ToolRange {
+pub struct Driver {
+    pub range: Arc<ToolRange>,
+    /// The longest wait for a callback on another thread.
+    pub limit: Duration,
+}
+
+impl Client for Driver {
     fn drive(&self, replay: &mut Replay<'_>) -> Result<(), Reason> {
-        let segment = Segment::new(self, replay);
-        let mut toggles = Toggles::new();
-
-        // The program's own run is never counted. A silent replay stands in for it as pass 0.
-        if toggles.services().next().is_some() {
-            let records = measure(replay, &toggles)?;
-            replay.call_out(|| segment.deliver(0, &records))?;
-        }
-        for pass in 1.. {
-            let entered = replay.call_out(|| toggles.edit(|| segment.tell(Phase::Enter, pass)));
-            let records = entered.and_then(|()| measure(replay, &toggles));
-            let mut again = false;
-            // Every enter has its exit, even if the pass between them failed.
-            let exited = replay.call_out(|| {
-                records.iter().for_each(|records| segment.deliver(pass, records));
-                segment.tell(Phase::Exit, pass);
-                again = records.is_ok() && self.continues_after(pass);
-            });
-            records?;
-            // The last callback may cost us the window, which is no longer needed.
-            if !again {
-                break;
-            }
-            exited?;
-        }
-        Ok(())
+        let mut caller = Caller::choose(self.limit)?;
+        let outcome = run_passes(&Arc::new(Segment::new(self.range.clone(), replay)), replay, &mut caller);
+        self.range.late.lock().extend(caller.finish());
+        outcome
     }
+}
+
+fn run_passes(segment: &Arc<Segment>, replay: &mut Replay<'_>, caller: &mut Caller) -> Result<(), Reason> {
+    let mut toggles = Toggles::new();
+
+    // The program's own run is never counted. A silent replay stands in for it as pass 0.
+    if toggles.services().next().is_some() {
+        let (this, records) = (segment.clone(), measure(replay, &toggles)?);
+        caller.call_out(replay, move || this.deliver(0, &records)).1?;
+    }
+    for pass in 1.. {
+        let this = segment.clone();
+        let (edited, entered) = caller.call_out(replay, move || toggles.edit(|| this.tell(Phase::Enter, pass)));
+        toggles = edited.unwrap_or(toggles);
+        let records = entered.and_then(|()| measure(replay, &toggles));
+
+        // Every enter has its exit, even if the pass between them failed.
+        let (this, failure) = (segment.clone(), records.as_ref().err().cloned());
+        let (again, exited) = caller.call_out(replay, move || {
+            records.iter().for_each(|records| this.deliver(pass, records));
+            this.tell(Phase::Exit, pass);
+            records.is_ok() && this.range.continues_after(pass)
+        });
+        failure.map_or(Ok(()), Err)?;
+        // The last callback may cost us the window, which is no longer needed.
+        if again == Some(false) {
+            break;
+        }
+        exited?;
+    }
+    Ok(())
 }
 
 /// What one context gets of one pass.
@@ -74,21 +91,32 @@ fn measure(replay: &mut Replay<'_>, toggles: &Toggles) -> Result<Vec<Records>, R
     Ok(records)
 }
 
-struct Segment<'a> {
-    range: &'a ToolRange,
+struct Segment {
+    range: Arc<ToolRange>,
     number: u64,
     agent: u64,
-    /// Each with its id and its kernel's name.
-    dispatches: Vec<(u64, CString, &'a Launch)>,
+    dispatches: Vec<Dispatch>,
 }
 
-impl<'a> Segment<'a> {
-    fn new<'r: 'a>(range: &'a ToolRange, replay: &Replay<'r>) -> Self {
+struct Dispatch {
+    id: u64,
+    kernel_name: CString,
+    grid: [u64; 3],
+    workgroup: [u32; 3],
+}
+
+impl Segment {
+    fn new(range: Arc<ToolRange>, replay: &Replay<'_>) -> Self {
         let agent = replay.gpu().info().id.into();
         range.last_agent.store(agent, SeqCst);
         let selected = replay.operations().iter().filter_map(operation::Operation::selected);
-        let dispatches = selected.map(|(launch, selection)| (selection.id, c_string(&launch.kernel.info.name), launch));
-        Self { range, number: range.segments.fetch_add(1, SeqCst), agent, dispatches: dispatches.collect() }
+        let dispatches = selected.map(|(launch, selection)| Dispatch {
+            id: selection.id,
+            kernel_name: c_string(&launch.kernel.info.name),
+            grid: launch.grid,
+            workgroup: launch.workgroup,
+        });
+        Self { number: range.segments.fetch_add(1, SeqCst), range, agent, dispatches: dispatches.collect() }
     }
 
     fn tell(&self, phase: Phase, pass: u64) {
@@ -132,15 +160,15 @@ impl<'a> Segment<'a> {
     }
 
     fn records(&self, pass: u64) -> impl Iterator<Item = DispatchRecord> {
-        self.dispatches.iter().map(move |(id, name, launch)| DispatchRecord {
+        self.dispatches.iter().map(move |dispatch| DispatchRecord {
             size: size_of::<DispatchRecord>() as u64,
             range_id: self.range.id,
             agent_id: self.agent,
-            dispatch_id: *id,
+            dispatch_id: dispatch.id,
             pass,
-            kernel_name: name.as_ptr(),
-            grid: launch.grid,
-            workgroup: launch.workgroup,
+            kernel_name: dispatch.kernel_name.as_ptr(),
+            grid: dispatch.grid,
+            workgroup: dispatch.workgroup,
         })
     }
 }

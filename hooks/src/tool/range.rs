@@ -2,6 +2,8 @@
 
 use super::callback::{self, Data, c_string};
 use super::contexts::{Subscriber, start_locally, stop_locally};
+use super::passes::Driver;
+use parking_lot::Mutex;
 use rangereplay_api::abi::{ContinueCallback, Operation, Outcome, Phase, RangeData};
 use rangereplay_engine::client::Client;
 use rangereplay_engine::engine::Engine;
@@ -10,8 +12,9 @@ use rangereplay_engine::results::{RangeId, Status, Tally};
 use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::mpsc::Receiver;
 
-/// What the tool asked for at CONFIG. It drives each segment of the range.
+/// What the tool asked for at CONFIG.
 pub struct ToolRange {
     pub id: u64,
     name: CString,
@@ -22,6 +25,8 @@ pub struct ToolRange {
     should_continue: ContinueCallback,
     pub segments: AtomicU64,
     pub last_agent: AtomicU64,
+    /// Callbacks that their segment stopped waiting for. CLOSE comes after them.
+    pub late: Mutex<Vec<Receiver<()>>>,
 }
 
 pub struct OpenRange {
@@ -34,13 +39,19 @@ impl OpenRange {
     pub fn begin(engine: &Engine, subscriber: Subscriber, id: u64, name: &str) -> Self {
         let tool = Arc::new(ToolRange::configure(subscriber, id, name));
         // A range that the tool does not want is still a marker for the command.
-        let client = tool.wants_replay().then(|| tool.clone() as Arc<dyn Client>);
-        Self { engine_id: engine.begin_range(name, client), tool }
+        let driver =
+            || Arc::new(Driver { range: tool.clone(), limit: engine.settings().wait_limit }) as Arc<dyn Client>;
+        let client = tool.wants_replay().then(driver);
+        Self { engine_id: callback::in_our_call(|| engine.begin_range(name, client)), tool }
     }
 
     pub fn end(self, engine: &Engine) {
         let Self { tool, engine_id } = self;
-        let tally = engine_id.and_then(|id| engine.end_range(id));
+        let tally = engine_id.and_then(|id| callback::in_our_call(|| engine.end_range(id)));
+        let late = std::mem::take(&mut *tool.late.lock());
+        for callbacks in late {
+            let _ = callbacks.recv_timeout(engine.settings().wait_limit);
+        }
         let (status, reason) = match &tally {
             Some(tally) => (outcome(tally), reasons(tally)),
             None if tool.wants_replay() => {
@@ -75,6 +86,7 @@ impl ToolRange {
             should_continue: None,
             segments: 0.into(),
             last_agent: 0.into(),
+            late: Mutex::default(),
         };
         let mut asked = range.data();
         range.tell(Operation::Config, Phase::Enter, &mut asked);
