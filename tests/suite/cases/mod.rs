@@ -6,6 +6,8 @@ mod filters;
 mod frameworks;
 mod host_memory;
 mod isa;
+mod lifecycle;
+mod marker_forms;
 mod markers;
 mod once;
 mod outputs;
@@ -13,6 +15,7 @@ mod random;
 mod snapshots;
 mod softgpu;
 mod survival;
+mod tool;
 mod verify;
 mod work;
 
@@ -29,6 +32,11 @@ pub fn register(suite: &mut Suite) {
     suite.area("command", command::cases);
     suite.area("basics", basics::cases);
     suite.area("markers", markers::cases);
+    suite.area("marker-forms", marker_forms::cases);
+    suite.area("range-replay-concurrency", tool::concurrency);
+    suite.area("range-replay-local-context", tool::local_context);
+    suite.area("tool", tool::protocol);
+    suite.area("lifecycle", lifecycle::cases);
     suite.area("filters", filters::cases);
     suite.area("verify", verify::cases);
     suite.area("streams", work::streams);

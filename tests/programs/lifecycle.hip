@@ -1,0 +1,115 @@
+// Processes that fork, call exec, or end without returning from main, each with kernels still to replay.
+#include "chain.h"
+
+#include <csignal>
+#include <sys/wait.h>
+
+extern char **environ;
+
+// Two steps, in a range that is left open.
+Chain start(const char *range = "open") {
+    Chain chain;
+    roctxRangePushA(range);
+    chain.step();
+    chain.step();
+    return chain;
+}
+
+void expect_status(pid_t child, int expected) {
+    int status;
+    EXPECT(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    EXPECT_EQ(WEXITSTATUS(status), expected);
+}
+
+template <void (*end)(int)> void end_by() {
+    start();
+    pass();
+    end(7);
+}
+
+void call_exit(int status) { exit(status); }
+void call_quick_exit(int status) { quick_exit(status); }
+void call_posix_exit(int status) { _exit(status); }
+void call_c_exit(int status) { _Exit(status); }
+
+// The new program exits with the number of its arguments, more of which than fit in registers.
+#define SHELL "sh", "-c", "exit $#", "sh", "1", "2", "3", "4", "5", "6", "7", (char *)nullptr
+const char *const shell[] = {SHELL};
+
+void call_execl(int) { execl("/bin/sh", SHELL); }
+void call_execle(int) { execle("/bin/sh", SHELL, environ); }
+void call_execvp(int) { execvp("sh", (char **)shell); }
+void call_execve(int) { execve("/bin/sh", (char **)shell, environ); }
+
+void failed_exec() {
+    Chain chain = start();
+    EXPECT(execl("/nonexistent", SHELL) == -1 && errno == ENOENT);
+    chain.step();
+    chain.check();
+}
+
+// The children have no GPU, and must leave the parent's range alone.
+void children() {
+    Chain chain = start();
+    for (auto end : {call_posix_exit, call_quick_exit, call_execvp}) {
+        pid_t child = fork();
+        if (child == 0) {
+            { Range range("in the child"); }
+            roctxRangePop();
+            end(7);
+        }
+        expect_status(child, 7);
+    }
+    pid_t child = vfork();
+    if (child == 0) _exit(7);
+    expect_status(child, 7);
+    child = vfork();
+    if (child == 0) execl("/bin/sh", SHELL);
+    expect_status(child, 7);
+    EXPECT_EQ(WEXITSTATUS(system("exit 7")), 7);
+    chain.step();
+    chain.check();
+}
+
+// As Python's multiprocessing does it, down to the way that the workers end.
+void fork_before_the_gpu() {
+    { Range range("early"); }
+    for (const char *name : {"first child", "second child"}) {
+        pid_t child = fork();
+        if (child == 0) {
+            start(name).check();
+            _exit(0);
+        }
+        expect_status(child, 0);
+    }
+    start("parent").check();
+}
+
+template <void (*end)(int)> void end_in_a_signal_handler() {
+    start("finished");
+    roctxRangePop();
+    start().check();
+    pass();
+    signal(SIGUSR1, [](int) { end(7); });
+    raise(SIGUSR1);
+}
+
+int main(int argc, char **argv) {
+    return run_mode(argc, argv, {
+        {"exit", end_by<call_exit>},
+        {"quick_exit", end_by<call_quick_exit>},
+        {"_exit", end_by<call_posix_exit>},
+        {"_Exit", end_by<call_c_exit>},
+        {"execl", end_by<call_execl>},
+        {"execle", end_by<call_execle>},
+        {"execvp", end_by<call_execvp>},
+        {"execve", end_by<call_execve>},
+        {"failed-exec", failed_exec},
+        {"children", children},
+        {"fork-before-the-gpu", fork_before_the_gpu},
+        {"_exit-in-a-signal-handler", end_in_a_signal_handler<call_posix_exit>},
+        {"quick_exit-in-a-signal-handler", end_in_a_signal_handler<call_quick_exit>},
+        {"exec-in-a-signal-handler", end_in_a_signal_handler<call_execl>},
+        {"exit-in-a-signal-handler", end_in_a_signal_handler<call_exit>},
+    });
+}

@@ -1,0 +1,76 @@
+//! A process behaves as it does without us, however it starts others or ends.
+
+use crate::runner::{Suite, Vendor};
+
+const CUT_SHORT: &str = "cut short";
+
+pub fn cases(suite: &mut Suite) {
+    endings(suite);
+    children(suite);
+    guests(suite);
+}
+
+fn endings(suite: &mut Suite) {
+    for call in ["exit", "quick_exit", "_exit", "_Exit", "execl", "execle", "execvp", "execve"] {
+        suite.case(call, move |t| {
+            let run = t.profile().marked().run(&format!("lifecycle {call}"));
+            run.program_passes().exits(7).counts_exactly(&[("step", 2)]).range("open").is_replayed(2);
+            assert!(!run.stderr.contains(CUT_SHORT));
+        });
+    }
+
+    suite.case("a-failed-exec-is-still-profiled", |t| {
+        let run = t.profile().marked().run("lifecycle failed-exec");
+        run.passes().counts_exactly(&[("step", 3)]).range("open").is_replayed(3);
+    });
+
+    suite.case("exit-in-a-signal-handler", |t| {
+        let run = t.profile().marked().run("lifecycle exit-in-a-signal-handler");
+        run.program_passes().exits(7).counts_exactly(&[("step", 4)]).range("open").is_replayed(2);
+    });
+
+    // These are safe in a handler, whatever it interrupted, so the last kernels go without their counters.
+    for mode in ["quick_exit-in-a-signal-handler", "_exit-in-a-signal-handler", "exec-in-a-signal-handler"] {
+        suite.case(mode, move |t| {
+            let run = t.profile().marked().run(&format!("lifecycle {mode}"));
+            run.program_passes().exits(7).says(CUT_SHORT).counts_exactly(&[("step", 2)]);
+            run.range("finished").is_replayed(2);
+        });
+    }
+}
+
+fn children(suite: &mut Suite) {
+    suite.case("children-leave-the-parent-alone", |t| {
+        let run = t.profile().marked().run("lifecycle children");
+        run.passes().counts_exactly(&[("step", 3)]).range("open").is_replayed(3).has("Segment_Count", 1);
+        assert_eq!((run.files(".rrp").len(), run.ranges().len()), (1, 1));
+    });
+
+    suite.case("fork-before-the-gpu", |t| {
+        let run = t.profile().marked().run("lifecycle fork-before-the-gpu");
+        run.passes().counts_exactly(&[("step", 6)]);
+        for name in ["first child", "second child", "parent"] {
+            run.range(name).is_replayed(2);
+        }
+        run.range("early").is("empty");
+        assert_eq!(run.files(".rrp").len(), 3);
+    });
+}
+
+fn guests(suite: &mut Suite) {
+    suite.case("a-program-with-no-gpu", |t| {
+        let script = "grep -E '^(Threads|SigBlk|SigCgt)' /proc/self/status; ls /proc/self/fd; (exec echo a); exit 5";
+        let alone = t.command("sh").args(&["-c", script]).output();
+        let run = t.profile().run_command(&["sh", "-c", script]);
+        assert_eq!(run.exits(5).says("Threads:\t1").stdout, alone.stdout);
+        assert!(run.files(".rrp").is_empty());
+    });
+
+    suite.case_on(Vendor::Amd, "the-users-own-preload-and-tool-are-kept", |t| {
+        let neighbour = t.build("programs/neighbour.hip", &["-shared", "-fPIC"]);
+        let profile = t.profile().marked().env("LD_PRELOAD", &neighbour).env("HSA_TOOLS_LIB", &neighbour);
+        let run = profile.run("lifecycle exit");
+        run.exits(7).says("the neighbour saw open").says("the neighbour was loaded as a tool");
+        run.counts_exactly(&[("step", 2)]).range("open").is_replayed(2);
+    });
+}
