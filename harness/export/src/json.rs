@@ -18,8 +18,8 @@ const VERSION: u32 = 1;
 const GPU: u32 = 2;
 /// `ROCPROFILER_BUFFER_TRACING_KERNEL_DISPATCH` and `ROCPROFILER_KERNEL_DISPATCH_COMPLETE`.
 const KERNEL_DISPATCH: (u32, u32) = (11, 2);
-/// More points than any GPU has. A damaged file must not make us list billions.
-const MOST_INSTANCES: usize = 1 << 16;
+/// More than any counter has instances, or any program kernels. A damaged file must not make us list billions.
+const MOST_ENTRIES: usize = 1 << 17;
 
 /// Three arrays grow with the run. The largest goes straight to the file, and the others follow it.
 pub(crate) struct Json<'a> {
@@ -140,7 +140,7 @@ fn description(outline: &Outline) -> [(&'static str, Value); 8] {
     // Scripts index this array by kernel id, so an unused id has an empty entry, as 0 has in rocprofv3.
     let (mut symbols, unused) = (Vec::new(), KernelInfo::default());
     for kernel in outline.kernels.values() {
-        let index = usize::try_from(kernel.id).unwrap_or(0).min(symbols.len() + outline.kernels.len());
+        let index = usize::try_from(kernel.id).unwrap_or(0).min(MOST_ENTRIES);
         symbols.resize_with(index.max(symbols.len()), || kernel_symbol(&unused));
         symbols.push(kernel_symbol(kernel));
     }
@@ -179,7 +179,7 @@ fn counter(agent: AgentId, counter: &Counter) -> Value {
         "description": counter.description, "block": counter.block, "expression": counter.expression,
         "is_constant": 0, "is_derived": u8::from(!counter.expression.is_empty()),
         "dimensions": dimensions.collect::<Value>(),
-        "instances": (0..counter.samples().min(MOST_INSTANCES)).map(instance).collect::<Value>(),
+        "instances": (0..counter.samples().min(MOST_ENTRIES)).map(instance).collect::<Value>(),
     })
 }
 

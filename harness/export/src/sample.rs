@@ -53,7 +53,7 @@ pub fn records(process: Process) -> Vec<Record> {
             ..AgentInfo::default()
         }),
         Record::Schedule { agent: 2, schedule },
-        Record::Kernel(KernelInfo { id: 1, agent: 2, name: HOSTILE.into(), ..KernelInfo::default() }),
+        Record::Kernel(KernelInfo { id: 5, agent: 2, name: HOSTILE.into(), ..KernelInfo::default() }),
         begin(1, HOSTILE, 200),
         Record::Segment(segment(1, &[1, 2], 300, &values[..rows]).into()),
         Record::Segment(declined.into()),
@@ -69,7 +69,7 @@ fn segment(range: RangeId, ids: &[u64], start: u64, values: &[[f64; 5]]) -> Segm
     let after = |offset, length| Interval { start: start + offset, end: start + offset + length };
     let dispatch = |(row, &id): (u64, &u64)| DispatchRecord {
         id,
-        kernel: 1,
+        kernel: 5,
         range,
         queue: 1,
         thread: 78,

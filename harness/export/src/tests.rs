@@ -137,7 +137,7 @@ fn names_stay_text_in_every_format() {
     let exported = Exported::whole();
     assert_eq!(exported.csv("counter_collection.csv", "Kernel_Name")[0], format!("'{HOSTILE}"));
     assert_eq!(exported.csv("ranges.csv", "Range_Name")[0], format!("'{HOSTILE}"));
-    assert_eq!(exported.json()["kernel_symbols"][1]["formatted_kernel_name"], HOSTILE);
+    assert_eq!(exported.json()["kernel_symbols"][5]["formatted_kernel_name"], HOSTILE);
     assert_eq!(exported.json()["rangereplay"]["ranges"][0]["range_name"], HOSTILE);
     assert_eq!(exported.sql("SELECT kernel_name || kernel_region FROM counters_collection")[0], HOSTILE.repeat(2));
     assert!(exported.trace_has(HOSTILE));
