@@ -184,6 +184,21 @@ pub enum DivergenceKind {
     NotRestored,
 }
 
+impl DivergenceKind {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::NotReproducible => {
+                "not reproducible: the passes also differ among themselves, as with float atomics, a race or a clock"
+            }
+            Self::MissedState => {
+                "missed state: the passes agree with one another, so the live run read something that the replay did not have"
+            }
+            Self::Undetermined => "it takes two passes to tell whether the work is reproducible",
+            Self::NotRestored => "not restored: the digest check found that a pass did not start from the entry state",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DivergedAllocation {
     pub span: Span,

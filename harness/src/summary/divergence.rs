@@ -2,7 +2,7 @@
 
 use super::gather::{FoundDivergence, Gathered};
 use crate::console::{self, bytes, count};
-use rangereplay_engine::results::{DivergedAllocation, DivergenceKind};
+use rangereplay_engine::results::DivergedAllocation;
 
 pub fn print(gathered: &Gathered, verifying: bool) {
     // Real programs diverge all the time, so a profile gives only the first in full.
@@ -23,7 +23,7 @@ fn describe(FoundDivergence { place, divergence, kernel }: &FoundDivergence) {
         "divergence in {place}: pass {} differs from the live run, in {allocations}",
         divergence.pass
     ));
-    console::add(kind(divergence.kind));
+    console::add(divergence.kind.describe());
     if let Some(dispatch) = divergence.dispatch {
         let kernel = kernel.as_deref().unwrap_or("a kernel that was not selected");
         console::add(format_args!("first dispatch whose output differs: {dispatch}, {kernel}"));
@@ -32,21 +32,6 @@ fn describe(FoundDivergence { place, divergence, kernel }: &FoundDivergence) {
     let more = divergence.allocation_count.saturating_sub(divergence.allocations.len() as u64);
     if more > 0 {
         console::add(format_args!("and {}", count(more, "more allocation")));
-    }
-}
-
-fn kind(kind: DivergenceKind) -> &'static str {
-    match kind {
-        DivergenceKind::NotReproducible => {
-            "not reproducible: the passes also differ among themselves, as with float atomics, a race or a clock"
-        }
-        DivergenceKind::MissedState => {
-            "missed state: the passes agree with one another, so the live run read something that the replay did not have"
-        }
-        DivergenceKind::Undetermined => "it takes two passes to tell whether the work is reproducible",
-        DivergenceKind::NotRestored => {
-            "not restored: the digest check found that a pass did not start from the entry state"
-        }
     }
 }
 
