@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
+use rangereplay_analysis::printable;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
@@ -30,15 +31,6 @@ pub fn table(header: &[&str], text_columns: usize, rows: impl IntoIterator<Item 
 /// In one write, so that ranks do not break one another's lines.
 fn write(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
-}
-
-/// A program's names must not drive the terminal.
-fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() { printable.extend(character.escape_default()) } else { printable.push(character) }
-    }
-    printable
 }
 
 pub fn short(name: &str) -> String {

@@ -1,6 +1,7 @@
 //! The `rangereplay` command. `cli` turns arguments into plain structs, `session` runs the program,
-//! and `results` exports and sums up what its processes wrote.
+//! `results` exports and sums up what its processes wrote, and `analyze` turns that into figures.
 
+mod analyze;
 mod cli;
 mod console;
 mod doctor;

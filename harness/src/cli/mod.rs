@@ -1,5 +1,6 @@
 //! The command line. Nothing of clap gets past this folder.
 
+mod analyze;
 pub mod options;
 
 use crate::embedded::{self, Prefix};
@@ -33,6 +34,10 @@ enum Command {
     /// Run a program with the hooks loaded and nothing selected, for tools on the C API
     #[command(override_usage = "rangereplay exec [OPTIONS] -- CMD...")]
     Exec(Exec),
+    /// Show where a run's time went, what bounds each kernel, and how far to trust the numbers
+    Analyze(analyze::Analyze),
+    /// Write the same as one interactive page that works offline
+    Report(analyze::Report),
     /// Write an earlier run's results in more formats
     Export(Export),
     /// Check runtimes, GPUs and counters, and say how to fix each fault
@@ -131,6 +136,8 @@ impl Command {
             Self::Profile(arguments) => arguments.session()?.run(),
             Self::Verify(arguments) => arguments.session()?.run(),
             Self::Exec(arguments) => arguments.session()?.run(),
+            Self::Analyze(arguments) => arguments.run(),
+            Self::Report(arguments) => arguments.run(),
             Self::Export(arguments) => arguments.run(),
             Self::Doctor(options) => Ok(doctor::run(options.softgpu())),
             Self::Prefix { install: Some(folder) } => {

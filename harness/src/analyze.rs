@@ -1,0 +1,73 @@
+//! `rangereplay analyze` and `rangereplay report`: finds the runs, and leaves the rest to the library.
+
+use crate::console;
+use crate::exit::Exit;
+use anyhow::{Context, Result};
+use rangereplay_analysis::{LoadError, Profile, Request, analyze, write_page};
+use rangereplay_export::{Error, runs};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+pub struct Runs {
+    profile: Profile,
+    baseline: Option<Profile>,
+}
+
+impl Runs {
+    pub fn open(path: &Path, baseline: Option<&Path>) -> Result<Self> {
+        Ok(Self { profile: open(path)?, baseline: baseline.map(open).transpose()? })
+    }
+}
+
+fn open(path: &Path) -> Result<Profile> {
+    let is_csv = path.is_file() && path.extension().is_none_or(|it| it != rangereplay_engine::results::EXTENSION);
+    let loaded = match runs::result_files(path) {
+        Ok(_) if is_csv => Profile::from_csv(path),
+        Ok(files) => Profile::from_result_files(&files),
+        Err(Error::NoResults(folder)) if folder == path => Profile::from_csv(path),
+        // The newest run is empty. Any CSV beside it is an older run's.
+        Err(error @ Error::NoResults(_)) => return Err(Exit::NothingCollected.because(error.to_string())),
+        Err(error) => return Err(Exit::Usage.because(error.to_string())),
+    };
+    loaded.map_err(|error| match error {
+        LoadError::Nothing(_) => Exit::NothingCollected.because(error.to_string()),
+        _ => error.into(),
+    })
+}
+
+pub fn print(runs: &Runs, request: &Request, format: Format, detail: bool) -> Result<ExitCode> {
+    let analysis = analyze(&runs.profile, runs.baseline.as_ref(), request);
+    let analysis = analysis.map_err(|error| Exit::Usage.because(error.to_string()))?;
+    if format != Format::Table {
+        analysis.warnings.iter().for_each(console::say);
+    }
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = match format {
+        Format::Table => analysis.write_tables(detail, &mut out),
+        Format::Csv => analysis.write_csv(&mut out),
+        Format::Json => analysis.write_json(&mut out),
+    };
+    match written.and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the analysis"),
+        _ if analysis.groups.is_empty() => Ok(Exit::NothingCollected.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+pub fn report(runs: &Runs, path: &Path) -> Result<ExitCode> {
+    File::create(path)
+        .and_then(|file| write_page(&runs.profile, runs.baseline.as_ref(), BufWriter::new(file)))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    runs.profile.warnings.iter().for_each(console::say);
+    console::say(format_args!("wrote {}", path.display()));
+    Ok(ExitCode::SUCCESS)
+}
