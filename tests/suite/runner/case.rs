@@ -1,6 +1,6 @@
 //! One running case: its folder, its programs and its commands.
 
-use super::{Invocation, Vendor, compile::compile, machine, table};
+use super::{Invocation, Range, Vendor, compile::compile, machine, table};
 use std::cell::Cell;
 use std::fmt::Write;
 use std::fs;
@@ -77,19 +77,24 @@ impl Case {
     /// The last command and the end of what it wrote, in a few lines.
     pub(super) fn diagnosis(&self) -> String {
         let folder = self.last_folder();
-        let files = [("command", 1), ("status", 1), ("stdout", 4), ("stderr", 12)]
-            .map(|(name, lines)| (folder.join(name), lines));
-        let ranges = table::find(&folder, "ranges.csv").into_iter().take(2).map(|file| (file, 4));
         let mut text = String::new();
-        for (file, most) in files.into_iter().chain(ranges) {
-            let label = file.extension().or(file.file_name()).unwrap().to_string_lossy().replace("csv", "ranges");
-            let content = fs::read(&file).unwrap_or_default();
-            let content = String::from_utf8_lossy(&content);
+        for (name, most) in [("command", 1), ("status", 1), ("stdout", 3), ("stderr", 10)] {
+            let content = fs::read(folder.join(name)).unwrap_or_default();
+            let mut content = String::from_utf8_lossy(&content).into_owned();
+            for long in [&*folder, &*machine().cache, machine().command().parent().unwrap()] {
+                content = content.replace(long.to_str().unwrap(), "…");
+            }
             let lines: Vec<_> = content.lines().filter(|line| line.chars().any(char::is_alphanumeric)).collect();
             for line in &lines[lines.len().saturating_sub(most)..] {
-                writeln!(text, "  {label}: {line:.600}").unwrap();
+                writeln!(text, "  {name}: {line:.300}").unwrap();
             }
         }
-        text + &format!("  logs: {}", self.folder.display())
+        let rows = table::find(&folder, "ranges.csv").into_iter().filter_map(|file| table::read(&file).ok());
+        let mut ranges: Vec<_> = rows.flatten().map(Range).collect();
+        ranges.sort_by_key(|range| range.status() == "replayed" && range.divergence() == 0);
+        for range in ranges.iter().take(3) {
+            writeln!(text, "  {:.400}", range.brief()).unwrap();
+        }
+        text + &format!("  logs: {}", folder.display())
     }
 }

@@ -77,7 +77,8 @@ impl Run {
 
     /// The rows of all those files.
     pub fn rows(&self, suffix: &str) -> Vec<Row> {
-        self.files(suffix).iter().flat_map(|file| table::read(file)).collect()
+        let read = |file: PathBuf| table::read(&file).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+        self.files(suffix).into_iter().flat_map(read).collect()
     }
 
     pub fn ranges(&self) -> Vec<Range> {
@@ -248,7 +249,9 @@ impl Range {
         self
     }
 
-    fn brief(&self) -> String {
-        format!("range {:?} is {}, with reason {:?}", self.name(), self.status(), self.reason())
+    pub(super) fn brief(&self) -> String {
+        let counts = ["Dispatch", "Declined", "Segment", "Pass", "Divergence"];
+        let counts = counts.map(|name| format!("{name} {}", self.0.text(&format!("{name}_Count")))).join(", ");
+        format!("range {:?} is {} ({counts}), reason {:?}", self.name(), self.status(), self.reason())
     }
 }

@@ -53,12 +53,8 @@ pub(super) fn find(folder: &Path, suffix: &str) -> Vec<PathBuf> {
     files
 }
 
-pub(super) fn read(file: &Path) -> Vec<Row> {
-    let mut reader = csv::Reader::from_path(file).unwrap();
-    let header = Arc::new(reader.headers().unwrap().clone());
-    let row = |cells: csv::Result<_>| Row {
-        header: header.clone(),
-        cells: cells.unwrap_or_else(|error| panic!("{}: {error}", file.display())),
-    };
-    reader.into_records().map(row).collect()
+pub(super) fn read(file: &Path) -> csv::Result<Vec<Row>> {
+    let mut reader = csv::Reader::from_path(file)?;
+    let header = Arc::new(reader.headers()?.clone());
+    reader.into_records().map(|cells| Ok(Row { header: header.clone(), cells: cells? })).collect()
 }
