@@ -15,12 +15,13 @@ __global__ void touch_indirect(unsigned **part, unsigned count, unsigned k) { to
 size_t resident_words, written_words;
 
 struct Memory {
-    Words model = pattern(resident_words, 1);
-    unsigned *data = device_zeros(resident_words);
+    Words model = pattern(written_words, 1), ballast_model = pattern(resident_words - written_words, 2);
+    unsigned *data = device_zeros(model.size()), *ballast = device_zeros(ballast_model.size());
     unsigned **pointer = device_zeros<unsigned *>();
 
     Memory() {
-        CHECK(hipMemcpy(data, model.data(), 4 * resident_words, hipMemcpyHostToDevice));
+        CHECK(hipMemcpy(data, model.data(), 4 * model.size(), hipMemcpyHostToDevice));
+        CHECK(hipMemcpy(ballast, ballast_model.data(), 4 * ballast_model.size(), hipMemcpyHostToDevice));
         CHECK(hipMemcpy(pointer, &data, sizeof data, hipMemcpyHostToDevice));
     }
 
@@ -28,6 +29,11 @@ struct Memory {
         if (indirect) touch_indirect<<<1, 256>>>(pointer, written_words / stride, k);
         else touch<<<1, 256>>>(data, written_words / stride, k);
         for (size_t i = 0; i < written_words; i += stride) model[i] = 3 * model[i] + k;
+    }
+
+    void check() const {
+        expect_words(data, model);
+        expect_words(ballast, ballast_model);
     }
 };
 
@@ -37,7 +43,7 @@ void write_in_ranges(bool indirect) {
         Range range(name);
         for (unsigned k = 1; k <= 3; k++) memory.write(k, indirect);
     }
-    expect_words(memory.data, memory.model);
+    memory.check();
 }
 
 // Asks, while a snapshot is held, for nearly all the memory that was free before it.
@@ -57,7 +63,7 @@ void greedy() {
     size_t free_after;
     CHECK(hipMemGetInfo(&free_after, &total));
     EXPECT(free_after >= free - (6 << 20));
-    expect_words(memory.data, memory.model);
+    memory.check();
 }
 
 int main(int argc, char **argv) {

@@ -56,9 +56,9 @@ fn tiers(suite: &mut Suite) {
         run.range("first").is("declined").has("Dispatch_Count", 3).gives_reason("no room");
     });
 
-    for (tier, memory) in [("parity", "64MiB"), ("host", "38MiB")] {
+    for (tier, memory) in [("parity", "68MiB"), ("host", "48MiB")] {
         suite.case_on(Vendor::Amd, &format!("a-full-gpu-takes-the-{tier}-tier"), move |t| {
-            let run = resident(t, &format!("--softgpu-memory {memory}"), "direct 32 1");
+            let run = resident(t, &format!("--softgpu-memory {memory}"), "direct 36 1");
             run.passes().counts_exactly(&[("touch", 6)]);
             assert_eq!(run.range("first").0.text("Tier"), tier);
         });
@@ -70,11 +70,13 @@ fn tiers(suite: &mut Suite) {
 }
 
 fn failures(suite: &mut Suite) {
-    for (tier, budgets) in [TIERS[0], ("parity", "--device-budget 5MiB"), TIERS[2]] {
+    for (tier, budgets) in TIERS.into_iter().take(3) {
         suite.case_on(Vendor::Amd, &format!("each-call-of-the-{tier}-tier-fails"), move |t| {
+            // Parity is worth having only for more than its smallest table holds.
+            let program = if tier == "parity" { "resident direct 13 1" } else { "resident direct 2 1" };
             for call in 1.. {
                 let profile = t.profile().groups(1).options("--range first").options(budgets);
-                let run = profile.env("RANGEREPLAY_FAULT", &format!("fail={call}")).run("resident direct 6 1");
+                let run = profile.env("RANGEREPLAY_FAULT", &format!("fail={call}")).run(program);
                 run.program_passes().has_sound_counters().exits(if run.dispatches().is_empty() { 4 } else { 0 });
                 let range = run.range("first");
                 range.has("Declined_Count", 3 - run.dispatches().len() as u64);
