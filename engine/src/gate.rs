@@ -154,6 +154,12 @@ impl Gate {
         self.changed.notify_all();
     }
 
+    #[cfg(test)]
+    #[allow(dead_code, reason = "the model check builds this file too, and uses it")]
+    pub fn waiting(&self) -> usize {
+        self.state.lock().waiting.iter().sum()
+    }
+
     #[cold]
     fn wake_holder(&self) {
         let _state = self.state.lock();

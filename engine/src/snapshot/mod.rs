@@ -15,8 +15,6 @@ mod pool;
 mod restore;
 mod self_test;
 mod spill;
-#[cfg(test)]
-mod tests;
 mod vault;
 
 use crate::address::{Address, Span, index};

@@ -144,7 +144,10 @@ impl CudaGpu {
 
     /// Drops something whose handles need the context.
     pub fn dispose<T>(&self, value: T) {
-        let _ = self.enter(|| Ok(value).map(drop));
+        let _ = self.enter(|| {
+            drop(value);
+            Ok(())
+        });
     }
 
     /// Freeing waits for the whole GPU with no limit, so where that might not end, we leak instead.
