@@ -1,0 +1,213 @@
+"""Times rangereplay beside Nsight Compute, CUPTI and the card's limits, and prints the ratios. See scripts/bench."""
+
+import contextlib
+import csv
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+INSTRUCTIONS = "smsp__inst_executed.sum"
+METRICS = [
+    INSTRUCTIONS,
+    "gpu__time_duration.sum",
+    "dram__bytes_read.sum",
+    "dram__bytes_write.sum",
+    "sm__cycles_elapsed.max",
+    "lts__t_sector_hit_rate.pct",
+    "l1tex__t_sector_hit_rate.pct",
+    "sm__warps_active.avg.pct_of_peak_sustained_active",
+    "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+    "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
+]
+TIME_LIMIT = 300
+Row = dict[str, str]
+
+
+class Failed(Exception):
+    """A run that does not count."""
+
+
+@dataclass
+class Run:
+    """What the program printed last under each name, and what the profiler found."""
+
+    printed: dict[str, float]
+    output: str
+    last_range: Row = field(default_factory=dict)
+    instructions: list[float] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return self.printed["seconds"]
+
+    def figure(self, column: str) -> float:
+        return float(self.last_range[column])
+
+
+def run(*command: object, statuses: Iterable[int] = (0,)) -> Run:
+    words = [str(word) for word in command]
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as process:
+        try:
+            output = process.communicate(timeout=TIME_LIMIT)[0]
+        except subprocess.TimeoutExpired as timeout:
+            raise Failed(f"{words[0]} took over {TIME_LIMIT} s") from timeout
+        finally:
+            # A program outlives an ncu that is killed, and keeps the card's memory.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode not in statuses:
+        raise Failed(f"{' '.join(words)} gave {process.returncode}:\n{output[-1500:]}")
+    pairs = [line.split() for line in output.splitlines() if line.startswith(("seconds ", "host_mib "))]
+    return Run({name: float(value) for name, value in pairs}, output)
+
+
+def table(folder: Path, name: str) -> list[Row]:
+    return [row for path in folder.rglob(f"*{name}.csv") for row in csv.DictReader(path.read_text().splitlines())]
+
+
+def instructions(rows: Iterable[Row], name: str, value: str) -> list[float]:
+    return [float(row[value].replace(",", "")) for row in rows if row[name] == INSTRUCTIONS]
+
+
+class Bench:
+    def __init__(self, command: Path, scratch: Path) -> None:
+        self.command, self.scratch = command, scratch
+        self.peers = os.environ.get("BENCH_PEERS") != "0"
+        self.phase, self.floors = scratch / "phase", scratch / "floors"
+        self.train = [sys.executable, HERE / "train_step.py"]
+        nvcc = ["nvcc", "-O2", "-std=c++17", "-arch=native", "-lcuda"]
+        libraries = {self.phase: [], self.floors: ["-lcupti", "-lcheckpoint"]}
+        builds = [subprocess.Popen([*nvcc, HERE / f"{to.name}.cu", "-o", to, *more]) for to, more in libraries.items()]
+        if [build.wait() for build in builds] != [0, 0]:
+            sys.exit("scripts/bench: nvcc failed")
+
+    def ours(self, per: str, *program: object) -> Run:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        found = run(self.command, "profile", "--marked", "--per", per, "--pmc", *METRICS, "-d", folder, "--", *program)
+        ranges = table(folder, "ranges")
+        if not ranges or any(row["Status"] != "replayed" for row in ranges):
+            raise Failed(f"not fully replayed:\n{found.output[-1500:]}")
+        found.last_range = ranges[-1]
+        found.instructions = instructions(table(folder, "counter_collection"), "Counter_Name", "Counter_Value")
+        return found
+
+    def ncu(self, mode: str, *program: object) -> Run | None:
+        if not self.peers:
+            return None
+        marked = ["--profile-from-start", "off"] if mode == "kernel" else []
+        options = ["--clock-control", "none", "--csv", "--replay-mode", mode, *marked, "--metrics", ",".join(METRICS)]
+        found = run("ncu", *options, *program)
+        rows = csv.DictReader(line for line in found.output.splitlines() if line.startswith('"'))
+        found.instructions = instructions(rows, "Metric Name", "Metric Value")
+        return found
+
+    def versus(self, per: str, *program: object) -> Run:
+        mode = "kernel" if per == "dispatch" else "range"
+        ours, peer = self.ours(per, *program), self.ncu(mode, *program)
+        name = " ".join(Path(str(word)).name for word in program if word != sys.executable)
+        line = f"{name}, per {per}: {ours.seconds:.3f} s"
+        if peer:
+            line += f"; ncu {mode} replay {peer.seconds:.3f} s, {peer.seconds / ours.seconds:.1f} times as long"
+        print(line)
+        phases = [f"{name} {ours.figure(f'{name}_Ns') / 1e6:.1f}" for name in ("Save", "Restore", "Verify", "Pass")]
+        facts = [f"{name} {ours.last_range[name]}" for name in ("Dispatch_Count", "Segment_Count", "Tier")]
+        print(f"  ms: {', '.join(phases)}; {', '.join(facts)}; host MiB {ours.printed.get('host_mib', '-')}")
+        if peer and per == "dispatch":
+            compare_instructions(ours.instructions, peer.instructions)
+        return ours
+
+    def kernels(self) -> None:
+        self.versus("dispatch", self.phase, 1, 64, 100)
+
+    def torch(self) -> None:
+        self.versus("dispatch", *self.train)
+
+    def ranges(self) -> None:
+        self.versus("range", self.phase, 1, 64, 100)
+        ours = self.versus("range", self.phase, 16, 64, 100)
+        passes, hashed = ours.figure("Pass_Count"), ours.figure("Snapshot_Bytes")
+        verify, restore = (ours.figure(f"{name}_Ns") / passes / 1e9 for name in ("Verify", "Restore"))
+        limit = 16 * 2**30 / run(self.floors, "read").seconds
+        print(f"digest: {hashed / verify / 1e12:.2f} TB/s; the card reads {limit / 1e12:.2f} TB/s")
+        checkpoint = run(self.floors, "checkpoint", 16).seconds
+        print(f"restore and verify: {(restore + verify) * 1e3:.2f} ms a pass; Checkpoint {checkpoint * 1e3:.2f} ms")
+        print(f"CUPTI alone, per range: {run(self.floors, 'range', 100, *METRICS).seconds:.3f} s")
+
+    def full(self) -> None:
+        self.versus("range", self.phase, 60, 64, 100)
+        print(f"  without us: host MiB {run(self.phase, 60, 64, 100).printed['host_mib']}")
+
+    def written(self) -> None:
+        self.versus("range", self.phase, 30, 30 * 1024, 3)
+
+    def brim(self) -> None:
+        ours = self.ours("range", self.phase, 78, 64, 100)
+        print(f"phase 78 64 100, per range: {ours.seconds:.3f} s, tier {ours.last_range['Tier']}")
+
+    def floor(self) -> None:
+        for kernels in (3, 100, 1000):
+            self.against_cupti(kernels, ranges=2)
+
+    def long(self) -> None:
+        self.against_cupti(10_000, ranges=1)
+
+    def against_cupti(self, kernels: int, ranges: int) -> None:
+        ours = self.ours("dispatch", self.phase, 1, 64, kernels, ranges).seconds
+        alone = run(self.floors, "dispatch", kernels, *METRICS).seconds
+        print(f"{kernels} kernels, per dispatch: {ours:.3f} s; CUPTI alone {alone:.3f} s; {ours / alone - 1:+.1%}")
+
+    def idle(self) -> None:
+        native = run(*self.train, "unmarked").seconds
+        # Nothing is marked, so nothing is collected, and that is status 4.
+        options = ["profile", "--marked", "-d", self.scratch / "idle", "--"]
+        ours = run(self.command, *options, *self.train, "unmarked", statuses=[4]).seconds
+        print(f"a step outside any range: {ours * 1e3:.2f} ms; native {native * 1e3:.2f} ms; {ours / native - 1:+.1%}")
+
+    def allocations(self) -> None:
+        # 100,000 pieces are 1.5 GiB, so the two hold about the same bytes.
+        many, few = self.ours("range", self.phase, 1, 64, 100, 2, 100_000), self.ours("range", self.phase, 3, 64, 100)
+        print(f"100,000 allocations, per range: {many.seconds:.3f} s; 3 GiB in 3: {few.seconds:.3f} s")
+
+
+def compare_instructions(ours: list[float], theirs: list[float]) -> None:
+    if len(ours) != len(theirs):
+        raise Failed(f"we counted {len(ours)} kernels and ncu {len(theirs)}")
+    gaps = [abs(our - their) / max(their, 1) for our, their in zip(ours, theirs, strict=True)]
+    wide = [number for number, gap in enumerate(gaps) if gap > 0.01]
+    print(f"  instructions: {len(gaps) - len(wide)} of {len(gaps)} kernels within 1% of ncu's; worst {max(gaps):.2%}")
+    for number in wide[:10]:
+        print(f"    dispatch {number + 1}: {ours[number]:.0f} against {theirs[number]:.0f}")
+
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    name: getattr(Bench, name)
+    for name in ("kernels", "torch", "ranges", "full", "written", "brim", "floor", "long", "idle", "allocations")
+}
+
+
+def main(command: str, *parts: str) -> int:
+    if unknown := set(parts) - set(PARTS):
+        sys.exit(f"scripts/bench: no part named {unknown.pop()}; the parts are {' '.join(PARTS)}")
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(command).resolve(), Path(scratch))
+        print(run("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").output.strip())
+        for part in parts or PARTS:
+            try:
+                PARTS[part](bench)
+            except Failed as failure:
+                print(f"{part} FAILED: {failure}")
+                failures += 1
+    return min(failures, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

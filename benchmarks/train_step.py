@@ -1,0 +1,36 @@
+"""Trains a 12-layer transformer encoder. Prints the wall time of one marked step, or of an unmarked one."""
+
+import statistics
+import sys
+import time
+
+import torch
+from torch import nn
+
+torch.manual_seed(1)
+block = nn.TransformerEncoderLayer(d_model=1024, nhead=16, dim_feedforward=4096, dropout=0.0, batch_first=True)
+network = nn.TransformerEncoder(block, num_layers=12).to("cuda", torch.bfloat16)
+optimiser = torch.optim.AdamW(network.parameters(), fused=True)
+batch = torch.randn(8, 512, 1024, device="cuda", dtype=torch.bfloat16)
+
+
+def timed_step(marked: bool) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    if marked:
+        torch.cuda.profiler.start()
+    optimiser.zero_grad()
+    network(batch).float().square().mean().backward()
+    optimiser.step()
+    if marked:
+        torch.cuda.profiler.stop()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+for _ in range(3):
+    timed_step(marked=False)
+if sys.argv[1:] == ["unmarked"]:
+    print(f"seconds {statistics.median(timed_step(marked=False) for _ in range(100)):.6f}")
+else:
+    print(f"seconds {timed_step(marked=True):.6f}")
