@@ -12,6 +12,7 @@ mod markers;
 mod once;
 mod outputs;
 mod random;
+mod rocm;
 mod snapshots;
 mod softgpu;
 mod survival;
@@ -46,6 +47,7 @@ pub fn register(suite: &mut Suite) {
     suite.area("modules", work::modules);
     suite.area("host-memory", host_memory::cases);
     suite.area("once", once::cases);
+    suite.area("rocm", rocm::cases);
     suite.area("random", random::programs);
     suite.area("isa", isa::cases);
     suite.area("softgpu", softgpu::cases);

@@ -3,13 +3,14 @@
 //! The runtime's symbol queries would not do: they give an argument size of 0 for hand-written
 //! kernels, say nothing of hidden arguments, and leave out `static` variables.
 
-use object::elf::{FileHeader64, NoteType, SHF_ALLOC, SHF_WRITE};
-use object::read::elf::{ElfFile64, SectionHeader};
+use object::elf::{NoteType, SHF_WRITE};
+use object::read::elf::{ElfFile64, ElfSection64, ElfSymbol64, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
-use rangereplay_engine::address::Span;
+use rangereplay_engine::address::{Address, Span};
 use rangereplay_engine::results::KernelResources;
 use serde::Deserialize;
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::HashMap;
 
 const NT_AMDGPU_METADATA: NoteType = NoteType(32);
 
@@ -136,7 +137,7 @@ impl CodeObject {
             let metadata: Metadata = rmp_serde::from_slice(note)?;
             described.extend(metadata.kernels.into_iter().map(|kernel| (kernel.symbol, kernel)));
         }
-        let kernel = |symbol: object::read::elf::ElfSymbol<FileHeader64<LittleEndian>>| {
+        let kernel = |symbol: ElfSymbol64<LittleEndian>| {
             let metadata = described.remove(symbol.name().ok()?)?;
             let section = elf.section_by_index(symbol.section_index()?).ok()?;
             let descriptor = section.data_range(symbol.address(), 64).ok()??.first_chunk()?;
@@ -191,35 +192,68 @@ fn resources(descriptor: &[u8; 64], architecture: &str) -> KernelResources {
     }
 }
 
-/// All that a kernel or the host can write, in order and without overlap.
+/// All that a kernel or the host can write, without overlap.
 fn variables(elf: &Elf) -> Vec<Variable> {
-    let is_writable = |section: &object::read::elf::ElfSection64<LittleEndian>| {
-        section.elf_section_header().sh_flags(LittleEndian).contains(SHF_ALLOC | SHF_WRITE)
-    };
-    let mut found = BTreeMap::new();
-    // Stripped of its symbol table, a code object no longer names its `static` variables.
-    if elf.symbol_table().is_none() {
-        for section in elf.sections().filter(is_writable) {
-            if let Ok(name @ (".data" | ".bss")) = section.name() {
-                found.insert(section.address(), (section.size(), name));
-            }
-        }
-    }
+    let is_data = |section: &ElfSection64<LittleEndian>| matches!(section.name(), Ok(".data" | ".bss"));
+    let mut named = Vec::new();
     for symbol in elf.dynamic_symbols().chain(elf.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data) {
         let name = symbol.name().unwrap_or_default();
         let Some(section) = symbol.section_index().and_then(|index| elf.section_by_index(index).ok()) else { continue };
+        let is_writable = section.elf_section_header().sh_flags(LittleEndian).contains(SHF_WRITE);
         // The host can write a `__constant__` variable, if it can look it up.
-        let can_change = is_writable(&section) || symbol.is_global();
-        if can_change && symbol.size() > 0 && !name.ends_with(".kd") && !name.starts_with("__hip_cuid_") {
-            let longest = found.entry(symbol.address()).or_insert((symbol.size(), name));
-            longest.0 = longest.0.max(symbol.size());
+        if (is_writable || symbol.is_global()) && !name.ends_with(".kd") {
+            named.push((Span::new(symbol.address(), symbol.size()), name));
         }
     }
-    let mut covered = 0;
-    let uncovered = |(start, (bytes, name)): (u64, (u64, &str))| {
-        let (start, end) = (start.max(covered), start.saturating_add(bytes));
-        covered = covered.max(end);
-        (start < end).then(|| Variable { name: name.into(), span: Span::new(start, end - start) })
+    let sections = elf.sections().filter(is_data).map(|section| Span::new(section.address(), section.size()));
+    let mut variables = cover(named, sections.collect());
+    // Each HIP source file has one, which is never written.
+    variables.retain(|variable| !variable.name.starts_with("__hip_cuid_"));
+    variables
+}
+
+/// The named spans, and what they leave of `sections`: a linker may drop the names of `static` variables.
+fn cover(mut named: Vec<(Span, &str)>, sections: Vec<Span>) -> Vec<Variable> {
+    named.sort_by_key(|(span, _)| (span.start, Reverse(span.bytes)));
+    let mut variables = Vec::new();
+    let mut add = |name: &str, start: Address, end: Address| {
+        variables.extend(
+            (start < end).then(|| Variable { name: name.into(), span: Span { start, bytes: end.0 - start.0 } }),
+        );
     };
-    found.into_iter().filter_map(uncovered).collect()
+    let mut covered = Address(0);
+    for (span, name) in named.into_iter().chain([(Span::new(u64::MAX, 0), "")]) {
+        for section in &sections {
+            add("with no name", covered.max(section.start), span.start.min(section.end()));
+        }
+        add(name, covered.max(span.start), span.end());
+        covered = covered.max(span.end()).max(span.start);
+    }
+    variables
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_cover_their_sections_once() {
+        let named = [(108, 4, "b"), (100, 4, "alias"), (100, 6, "a"), (108, 4, "b"), (20, 8, "constant")];
+        let named = named.map(|(start, bytes, name)| (Span::new(start, bytes), name));
+        let found = cover(named.into(), vec![Span::new(96, 20), Span::new(200, 4)]);
+        let found: Vec<_> = found.iter().map(|it| (it.span.start.0, it.span.bytes, &*it.name)).collect();
+        let gap = "with no name";
+        assert_eq!(
+            found,
+            [
+                (20, 8, "constant"),
+                (96, 4, gap),
+                (100, 6, "a"),
+                (106, 2, gap),
+                (108, 4, "b"),
+                (112, 4, gap),
+                (200, 4, gap)
+            ]
+        );
+    }
 }
