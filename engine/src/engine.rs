@@ -76,7 +76,10 @@ impl Engine {
         self.writer.open();
         self.writer.send(Record::Agent(gpu.info().clone()));
         let agent = Box::leak(Box::new(Agent::new(self, gpu)));
-        self.agents.write().push(agent);
+        let mut agents = self.agents.write();
+        // A runtime that is shut down and started again gives its GPUs anew.
+        agents.retain(|old| old.id() != agent.id());
+        agents.push(agent);
         agent
     }
 
