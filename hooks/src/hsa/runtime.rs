@@ -136,11 +136,9 @@ unsafe extern "C" fn on_load(tables: &HsaApiTable, _version: u64, _failed: u64, 
 #[unsafe(export_name = "OnUnload")]
 extern "C" fn on_unload() {
     hook(|runtime| {
-        runtime.engine.settle(Reason::new(Cause::MemoryChange, "hsa_shut_down"));
-        runtime.ledger.forget_all(runtime.engine, "hsa_shut_down");
-        for node in &runtime.nodes {
-            drop(node.agent.allocating(u64::MAX));
-        }
+        let reason = Reason::new(Cause::MemoryChange, "hsa_shut_down");
+        runtime.nodes.iter().for_each(|node| drop(node.agent.vacate(&reason)));
+        runtime.ledger.forget_all(runtime.engine, &reason.detail);
     });
     HOOKED.store(ptr::null_mut(), Ordering::Release);
     let _ = guard::contain(|| {

@@ -170,7 +170,7 @@ pub unsafe extern "C" fn destroy(executable: hsa_executable_t) -> hsa_status_t {
             let kernels: Vec<_> = module.kernel_objects.iter().filter_map(|object| by_object.remove(object)).collect();
             drop(by_object);
             if kernels.iter().any(|kernel| kernel.for_engine.get().is_some()) {
-                drop(module.agent.run_once(Reason::new(Cause::CodeChange, CALL)));
+                drop(module.agent.end_segment(&Reason::new(Cause::CodeChange, CALL)));
             }
             module.variables.iter().for_each(|&variable| drop(runtime.ledger.remove(runtime.engine, CALL, variable)));
         }
