@@ -22,10 +22,14 @@ pub fn add(message: impl Display) {
 
 /// The first `text_columns` are set left, and the rest are numbers.
 pub fn table(header: &[&str], text_columns: usize, rows: impl IntoIterator<Item = Vec<String>>) {
+    write(&table_text(header, text_columns, rows));
+}
+
+pub fn table_text(header: &[&str], text_columns: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().skip(text_columns).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    write(&table.lines().map(|line| format!(" {}\n", line.trim_end())).collect::<String>());
+    table.lines().map(|line| format!(" {}\n", line.trim_end())).collect()
 }
 
 /// In one write, so that ranks do not break one another's lines.

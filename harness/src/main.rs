@@ -4,9 +4,11 @@
 mod analyze;
 mod cli;
 mod console;
+mod counters;
 mod doctor;
 mod embedded;
 mod exit;
+mod input;
 mod launch;
 mod preflight;
 mod probe;

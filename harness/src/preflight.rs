@@ -5,6 +5,7 @@
 
 use crate::console;
 use crate::exit::Exit;
+use crate::input::Mentions;
 use crate::launch::{Injection, Program};
 use crate::probe;
 use crate::runtimes::{CUPTI, ROCM, Search};
@@ -37,7 +38,13 @@ struct Known {
     has_siblings: bool,
 }
 
-pub fn check(program: &Program, search: &Search, injection: &Injection, job: &Job) -> Result<()> {
+pub fn check(
+    program: &Program,
+    search: &Search,
+    injection: &Injection,
+    job: &Job,
+    mentions: Option<&Mentions>,
+) -> Result<()> {
     let plan = if let Job::Profile(request) = job { Some(request.clone()) } else { None };
     let reply = match probe::ask(injection, search, &Request { plan, ..Request::default() }) {
         Ok(reply) => reply,
@@ -54,12 +61,12 @@ pub fn check(program: &Program, search: &Search, injection: &Injection, job: &Jo
         simulates: injection.simulates(),
         has_siblings: Launched::from_environment().is_some(),
     };
-    judge(&reply, known)?.into_iter().for_each(console::say);
+    judge(&reply, known, mentions)?.into_iter().for_each(console::say);
     Ok(())
 }
 
 /// A refusal, or else perhaps a warning.
-fn judge(reply: &Reply, known: Known) -> Result<Option<String>> {
+fn judge(reply: &Reply, known: Known, mentions: Option<&Mentions>) -> Result<Option<String>> {
     let (why, is_certain) = if reply.agents.is_empty() {
         // NVIDIA's runtime comes with its driver, but a ROCm runtime may be anywhere.
         let hidden_runtime = known.simulates || known.has_amd_driver;
@@ -75,13 +82,21 @@ fn judge(reply: &Reply, known: Known) -> Result<Option<String>> {
                 };
                 (why.clone(), known.runs_here && same_runtime && !known.has_siblings)
             }
-            Some(mistake) => return Err(Exit::Usage.because(mistake.to_string())),
+            Some(mistake) => return Err(refuse(mistake, mentions)),
         }
     };
     match (is_certain, known.runs_here) {
         (true, _) => Err(Exit::NothingCollected.because(why)),
         (false, true) => Ok(Some(format!("this run may collect nothing: {why}"))),
         (false, false) => Ok(None),
+    }
+}
+
+pub fn refuse(error: &CounterError, mentions: Option<&Mentions>) -> anyhow::Error {
+    match (error, mentions) {
+        (CounterError::Unavailable(why), _) => Exit::NothingCollected.because(why),
+        (CounterError::Unknown { name, .. }, Some(mentions)) => mentions.refuse(name, error),
+        _ => Exit::Usage.because(error.to_string()),
     }
 }
 
@@ -95,10 +110,15 @@ pub fn no_gpu(reply: &Reply, simulates: bool) -> String {
     format!("no GPU found ({}); {remedy}", causes.join("; "))
 }
 
-/// Why no agent can count. One that can is enough, and a mistake in the request explains most.
+/// Why no agent can count. One that can is enough.
 fn refusal(reply: &Reply) -> Option<&CounterError> {
     let errors: Option<Vec<_>> = reply.agents.iter().map(|agent| agent.schedule.as_ref()?.as_ref().err()).collect();
-    errors?.into_iter().min_by_key(|error| matches!(error, CounterError::Unavailable(_)))
+    most_telling(errors?)
+}
+
+/// A mistake in the request explains most.
+pub fn most_telling(errors: Vec<&CounterError>) -> Option<&CounterError> {
+    errors.into_iter().min_by_key(|error| matches!(error, CounterError::Unavailable(_)))
 }
 
 /// Any script can call a scheduler that is installed.
@@ -134,7 +154,7 @@ mod tests {
             self_test: None,
         };
         let reply = Reply { agents: schedules.iter().map(agent).collect(), absent: Vec::new() };
-        judge(&reply, known).map(|warning| warning.is_some()).map_err(|error| Exit::of(&error))
+        judge(&reply, known, None).map(|warning| warning.is_some()).map_err(|error| Exit::of(&error))
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! One run of a program, from the checks before it to the status that we exit with.
 
 use crate::exit::Exit;
+use crate::input::Mentions;
 use crate::launch::{Injection, Program, SoftGpu};
 use crate::progress::Progress;
 use crate::results::{Output, Results};
@@ -8,6 +9,7 @@ use crate::runtimes::{CUPTI, Search};
 use crate::summary::Summary;
 use crate::{console, preflight};
 use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::SigSet;
 use rangereplay_engine::settings::{Job, Settings};
 use rangereplay_export::runs::{self, Launched};
 use std::ffi::OsString;
@@ -20,17 +22,47 @@ pub struct Session {
     pub softgpu: Option<SoftGpu>,
     /// `None` leaves no files.
     pub output: Option<Output>,
+    /// Set if the counters come from an input file.
+    pub mentions: Option<Mentions>,
 }
 
 impl Session {
-    pub fn run(mut self) -> Result<ExitCode> {
-        let program = Program::find(std::mem::take(&mut self.command))?;
+    /// In turn, until one fails. One that only collected nothing does not stop the rest.
+    pub fn run_all(sessions: Vec<Self>) -> Result<ExitCode> {
+        // A mistake in a later one is found before the first has run.
+        for session in sessions.iter().skip(1) {
+            session.prepare()?;
+        }
+        let (runs, mut overall) = (sessions.len(), ExitCode::SUCCESS);
+        let mask = SigSet::thread_get_mask()?;
+        for (run, session) in (1..).zip(sessions) {
+            // A run leaves signals blocked, which the next program must not inherit.
+            mask.thread_set_mask()?;
+            if runs > 1 {
+                console::say(format_args!("run {run} of {runs}, since the jobs differ in more than counters"));
+            }
+            match session.run()? {
+                status if status == Exit::NothingCollected.into() => overall = status,
+                status if status != ExitCode::SUCCESS => return Ok(status),
+                _ => {}
+            }
+        }
+        Ok(overall)
+    }
+
+    fn prepare(&self) -> Result<(Program, Injection)> {
+        let program = Program::find(self.command.clone())?;
         let search = Search::around(&program);
         let injection =
-            Injection::new(self.softgpu.take())?.with_cupti_in(search.find(&CUPTI).map(|found| found.folder));
+            Injection::new(self.softgpu.clone())?.with_cupti_in(search.find(&CUPTI).map(|found| found.folder));
         if self.settings.job != Job::Nothing {
-            preflight::check(&program, &search, &injection, &self.settings.job)?;
+            preflight::check(&program, &search, &injection, &self.settings.job, self.mentions.as_ref())?;
         }
+        Ok((program, injection))
+    }
+
+    pub fn run(self) -> Result<ExitCode> {
+        let (program, injection) = self.prepare()?;
         match &self.output {
             Some(output) => {
                 let folder =

@@ -1,8 +1,10 @@
 //! The command line. Nothing of clap gets past this folder.
 
 mod analyze;
+mod jobs;
 pub mod options;
 
+use crate::counters::Inquiry;
 use crate::embedded::{self, Prefix};
 use crate::exit::Exit;
 use crate::results::{self, Output};
@@ -31,6 +33,8 @@ enum Command {
     /// Run a program, replay its work and compare the results; exit 3 if they differ
     #[command(override_usage = "rangereplay verify [OPTIONS] -- CMD...")]
     Verify(Verify),
+    /// List or search what each agent can count, or show the passes that counters need
+    Counters(Counters),
     /// Run a program with the hooks loaded and nothing selected, for tools on the C API
     #[command(override_usage = "rangereplay exec [OPTIONS] -- CMD...")]
     Exec(Exec),
@@ -52,7 +56,7 @@ enum Command {
     Completions { shell: Shell },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Profile {
     #[command(flatten)]
     program: ProgramArguments,
@@ -92,6 +96,20 @@ struct Verify {
 }
 
 #[derive(Args)]
+struct Counters {
+    /// List only counters with all these words in their name or description
+    #[arg(value_name = "WORD", conflicts_with_all = ["pmc", "set", "input"])]
+    words: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    counters: CounterOptions,
+    #[command(flatten)]
+    softgpu: SoftGpuOptions,
+}
+
+#[derive(Args)]
 struct Exec {
     #[command(flatten)]
     program: ProgramArguments,
@@ -112,7 +130,7 @@ struct Export {
     output: OutputOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct ProgramArguments {
     /// The program and its arguments, after --
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
@@ -133,8 +151,12 @@ pub fn run() -> Result<ExitCode> {
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Profile(arguments) => arguments.session()?.run(),
+            Self::Profile(arguments) => Session::run_all(arguments.sessions()?),
             Self::Verify(arguments) => arguments.session()?.run(),
+            Self::Counters(Counters { words, json, counters, softgpu }) => {
+                let inquiry = Inquiry { words, requests: counters.requests()?, json, softgpu: softgpu.softgpu() };
+                print(inquiry.answer()?.as_bytes())
+            }
             Self::Exec(arguments) => arguments.session()?.run(),
             Self::Analyze(arguments) => arguments.run(),
             Self::Report(arguments) => arguments.run(),
@@ -162,7 +184,7 @@ impl Profile {
             return Err(Exit::Usage.because("--per range needs whole ranges; leave out --replay-mode kernel"));
         }
         let output = Some(output(self.output));
-        Ok(Session { command: self.program.words, settings, softgpu: self.softgpu.softgpu(), output })
+        Ok(Session { command: self.program.words, settings, softgpu: self.softgpu.softgpu(), output, mentions: None })
     }
 }
 
@@ -171,14 +193,14 @@ impl Verify {
         let job = Job::Verify { passes: self.passes };
         let settings = self.selection.apply(Settings { job, compare: true, ..self.replay.settings()? })?;
         let output = output_if_asked(self.output);
-        Ok(Session { command: self.program.words, settings, softgpu: self.softgpu.softgpu(), output })
+        Ok(Session { command: self.program.words, settings, softgpu: self.softgpu.softgpu(), output, mentions: None })
     }
 }
 
 impl Exec {
     fn session(self) -> Result<Session> {
         let (settings, output) = (self.replay.settings()?, output_if_asked(self.output));
-        Ok(Session { command: self.program.words, settings, softgpu: self.softgpu.softgpu(), output })
+        Ok(Session { command: self.program.words, settings, softgpu: self.softgpu.softgpu(), output, mentions: None })
     }
 }
 

@@ -16,7 +16,7 @@ use std::{env, fs};
 const COMPARE: &str = "ROCPROF_RANGE_REPLAY_VERIFY";
 const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Counters")]
 pub struct CounterOptions {
     #[command(flatten)]
@@ -24,6 +24,9 @@ pub struct CounterOptions {
     /// A named set of counters: default, memory, compute or roofline. Repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub set: Vec<String>,
+    /// rocprofv3's input file, with counters and options: .txt, .yaml, .yml or .json
+    #[arg(short = 'i', long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
     /// More counter definitions, in rocprofv3's YAML
     #[arg(short = 'E', long, value_name = "FILE")]
     pub extra_counters: Option<PathBuf>,
@@ -44,7 +47,7 @@ impl CounterOptions {
 }
 
 /// Each `--pmc` is one group, which clap's derive cannot express.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Groups(pub Vec<Vec<String>>);
 
 impl Args for Groups {
@@ -78,7 +81,7 @@ impl FromArgMatches for Groups {
     }
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionOptions {
     /// Select only what is inside markers
@@ -118,7 +121,7 @@ impl SelectionOptions {
     }
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Replay")]
 pub struct ReplayOptions {
     /// What a pass finds in the last-level cache
@@ -159,7 +162,7 @@ impl ReplayOptions {
     }
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputOptions {
     /// Where results go [default: the current directory]
@@ -173,7 +176,7 @@ pub struct OutputOptions {
     pub output_format: Vec<Format>,
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Software GPU")]
 pub struct SoftGpuOptions {
     /// Run on simulated gfx942 agents, one for each number of compute units [default: 8,4]

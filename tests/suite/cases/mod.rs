@@ -2,9 +2,11 @@
 
 mod basics;
 mod command;
+mod counters;
 mod filters;
 mod frameworks;
 mod host_memory;
+mod input;
 mod isa;
 mod lifecycle;
 mod marker_forms;
@@ -32,6 +34,8 @@ pub fn register(suite: &mut Suite) {
     suite.area("survival", survival::cases);
     suite.area("command", command::cases);
     suite.area("basics", basics::cases);
+    suite.area("counters", counters::cases);
+    suite.area("input", input::cases);
     suite.area("markers", markers::cases);
     suite.area("marker-forms", marker_forms::cases);
     suite.area("range-replay-concurrency", tool::concurrency);
