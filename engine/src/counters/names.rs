@@ -27,7 +27,7 @@ pub fn near_matches(name: &str, candidates: impl IntoIterator<Item = impl AsRef<
         .filter_map(|candidate| {
             let candidate = candidate.as_ref();
             let lower = candidate.to_ascii_lowercase();
-            let is_part = lower.contains(&wanted) || wanted.starts_with(&lower);
+            let is_part = lower.contains(&wanted) || wanted.contains(&lower) && 2 * lower.len() >= wanted.len();
             if !is_part && lower.len().abs_diff(wanted.len()) > tolerance {
                 return None;
             }
