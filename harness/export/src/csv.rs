@@ -129,7 +129,9 @@ impl Line {
 
     fn text(&mut self, text: &str) -> &mut Self {
         // A spreadsheet runs such a cell as a formula, quoted or not, unless an apostrophe leads.
-        let formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+        // One that has its own gets another, so that a reader can tell which to take off.
+        let bare = text.trim_start_matches('\'');
+        let formula = bare.starts_with(['\t', '\r']) || bare.trim_start().starts_with(['=', '+', '-', '@']);
         self.push(if formula { "\"'" } else { "\"" });
         if text.contains('"') { self.push(&text.replace('"', "\"\"")) } else { self.push(text) }.push("\",")
     }
@@ -224,7 +226,7 @@ mod tests {
     #[test]
     fn text_stays_text() {
         assert_eq!(cell(|line| line.text("f<\"a\", b>")), r#""f<""a"", b>""#);
-        for formula in ["=1+1", "+x", "-x", "@x", " =x", "\tx"] {
+        for formula in ["=1+1", "+x", "-x", "@x", " =x", "\tx", "'=x"] {
             assert_eq!(cell(|line| line.text(formula)), format!("\"'{formula}\""));
         }
     }
