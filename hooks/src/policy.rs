@@ -40,3 +40,42 @@ impl Hook {
         Reason::new(cause, self.name)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fmt::Write;
+
+    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/hooked-calls.md");
+    const UPDATE: &str = "UPDATE_DOCS";
+
+    fn tables() -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        for (interface, hooks) in TABLES {
+            writeln!(text, "\n## {interface}\n\n| call | policy | note |\n| --- | --- | --- |")?;
+            for hook in *hooks {
+                let (policy, default_note) = match hook.policy {
+                    Policy::Record => ("record", ""),
+                    Policy::Track => ("track", ""),
+                    Policy::Wait => ("wait", ""),
+                    Policy::Split(cause) => ("split", cause.describe()),
+                    Policy::Pass => ("pass", ""),
+                };
+                let note = if hook.note.is_empty() { default_note } else { hook.note };
+                writeln!(text, "| `{}` | {policy} | {note} |", hook.name)?;
+            }
+        }
+        Ok(text)
+    }
+
+    #[test]
+    fn the_manual_lists_every_hook() {
+        let page = std::fs::read_to_string(PAGE).unwrap();
+        let current = page.split("\n## ").next().unwrap().to_owned() + &tables().unwrap();
+        if std::env::var_os(UPDATE).is_some() {
+            std::fs::write(PAGE, current).unwrap();
+        } else {
+            assert!(page == current, "docs/hooked-calls.md is out of date; run this test with {UPDATE}=1");
+        }
+    }
+}

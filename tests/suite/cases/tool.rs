@@ -98,7 +98,24 @@ pub fn protocol(suite: &mut Suite) {
         }
     });
 
-    // A GPU machine has no cargo.
+    // A GPU machine has no docs and no cargo.
+    suite.case_on(Vendor::Amd, "the-manuals-example", |t| {
+        let page = std::fs::read_to_string(machine().root.join("docs/c-api.md")).unwrap();
+        let source = page.split("```c\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+        std::fs::write(t.folder.join("tool.c"), source).unwrap();
+        let include = format!("-I{}/hooks/include", machine().root.display());
+        t.command("cc")
+            .options("-std=c99 -Wall -Werror -shared -fPIC tool.c -o tool.so -ldl")
+            .args(&[&include])
+            .output()
+            .exits(0);
+        let run = t.exec().env("LD_PRELOAD", t.folder.join("tool.so").to_str().unwrap()).run("tool no-tool");
+        run.passes()
+            .says("pass 0, dispatch 1: SQ_WAVES = 1")
+            .says("pass 2, dispatch 3: SQ_WAVES = 3")
+            .says("three: outcome 0");
+    });
+
     suite.case_on(Vendor::Amd, "the-rust-example", |t| {
         let manifest = machine().root.join("hooks/api/Cargo.toml");
         // A folder of its own, because the cargo that runs this test may hold the lock of the usual one.
