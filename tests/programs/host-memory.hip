@@ -23,6 +23,12 @@ Mapping map() {
     if (kind == "managed") {
         CHECK(hipMallocManaged(&host, bytes));
         device = host;
+#ifdef __HIPCC__
+    } else if (kind == "fine-grained") {
+        // Device memory that the CPU writes through the BAR.
+        CHECK(hipExtMallocWithFlags(&host, bytes, hipDeviceMallocFinegrained));
+        device = host;
+#endif
     } else {
         if (kind == "pinned") {
             CHECK(hipHostMalloc(&host, bytes, hipHostMallocMapped));

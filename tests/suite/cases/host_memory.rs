@@ -16,11 +16,32 @@ pub fn cases(suite: &mut Suite) {
         });
     }
 
+    for kind in ["pinned", "managed"] {
+        suite.case(&format!("hidden-pointers-to-{kind}-with-one-thread"), move |t| {
+            let run = t.profile().groups(1).marked().run(&format!("hidden-pointers {kind} alone"));
+            run.passes().counts_everything().has_no_divergence();
+        });
+
+        suite.case(&format!("hidden-pointers-to-{kind}-with-another-thread"), move |t| {
+            let run = t.profile().groups(1).marked().run(&format!("hidden-pointers {kind} with-thread"));
+            run.passes().has_sound_counters().has_no_divergence();
+            // A copy to the host is left out of the passes, and so costs nothing.
+            for range in run.ranges().iter().filter(|range| range.name() != "copied") {
+                range.is("partial").gives_reason("pinned or managed memory");
+            }
+        });
+    }
+
     // Any kernel might follow the pointer in device memory, so the steps around it need not be counted.
     suite.case("through-a-pointer-with-another-thread", |t| {
         let run = t.profile().marked().run("host-memory indirect-with-thread");
         run.program_passes().has_sound_counters().ran_once("work", "increment_indirect", "pinned or managed memory");
         run.exits(if run.dispatches().is_empty() { 4 } else { 0 });
+    });
+
+    suite.case_on(Vendor::Amd, "fine-grained-with-another-thread", |t| {
+        let run = t.profile().marked().run("host-memory with-thread fine-grained");
+        run.passes().counts_exactly(&[("step", 2)]).ran_once("work", "increment", "not rolled back");
     });
 
     suite.case("a-loader-thread-costs-no-counters", |t| {
