@@ -80,6 +80,10 @@ class Group {
     if (this.#verdict) return this.#verdict;
     const holds = (condition) => {
       if (condition === "Simulated") return this.gpus.some((gpu) => gpu.simulated);
+      if (condition.Leads) {
+        const [key, rival, margin] = condition.Leads;
+        return !((this.value(rival) ?? NaN) > (this.value(key) ?? NaN) + margin);
+      }
       const [key, level] = condition.AtLeast ?? condition.Below;
       return this.value(key) !== null && (condition.AtLeast ? this.value(key) >= level : this.value(key) < level);
     };

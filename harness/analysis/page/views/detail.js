@@ -14,48 +14,40 @@ function meter({ value, min, max }, style) {
   return element("div.meter", { style, tip }, bar, element("i.whisker", { style: whisker }));
 }
 
-function metricLine(group, measure, index) {
-  const figure = group.figure(measure.key);
-  const span =
-    figure.min < figure.max ? `${number(figure.min, measure.unit)} to ${number(figure.max, measure.unit)}` : "";
-  const middle = measure.bounded
-    ? meter(figure, measure.section === "Instruction mix" ? hue(index) : {})
-    : element("span.span.clip", { tip: span }, span);
-  const before = group.baseline && element("small.muted", {}, "was ", figureText(group.baseline, measure.key));
-  const label = element("span.clip", { tip: [measure.label, formulaOf(group, measure)].join("\n") }, measure.label);
-  return element(
-    "div.metric",
-    { "data-key": measure.key },
-    label,
-    middle,
-    element("span", {}, figureText(group, measure.key), before),
-  );
+/** The least and the greatest, with their unit said once. Empty if they read alike. */
+function spanText({ min, max }, unit) {
+  if (min === max) return "";
+  const [least, most] = [min, max].map((value) => number(value, unit));
+  const brief = (text) => (/^(%|ns|B|)$/.test(unit) ? text : text.replace(unit, "").replace(" ", ""));
+  return least === most ? "" : `${brief(least)} to ${brief(most)}`;
 }
 
-/** Metrics that are N/A for one cause share a line. */
-function missingLines(group, measures) {
-  const byCause = Map.groupBy(measures, (measure) => group.figure(measure.key).notes.join("; "));
-  const line = ([cause, same]) =>
-    element("p.missing", {}, `${same.map((it) => it.label).join("; ")}: N/A, as ${cause}`);
-  return [...byCause].map(line);
+function metricLine(group, measure, index) {
+  const figure = group.figure(measure.key);
+  const remark = figure.value === null ? figure.notes.join("; ") : spanText(figure, measure.unit);
+  const middle =
+    measure.bounded && figure.value !== null
+      ? meter(figure, measure.section === "Instruction mix" ? hue(index) : {})
+      : element("span.remark.clip", { tip: figure.value === null && remark }, remark);
+  const label = element("span.clip", { tip: formulaOf(group, measure) }, measure.label);
+  const before = group.baseline && element("span.before", {}, "was ", figureText(group.baseline, measure.key));
+  const value = element("span.value", {}, figureText(group, measure.key));
+  return element(`div.metric.${figure.value === null ? "absent" : ""}`, {}, label, middle, before, value);
 }
 
 function metricsTab(group) {
   const metrics = [...group.view.catalogue.values()].filter((measure) => measure.section !== "Counters");
   const section = ([title, measures]) => {
-    const known = (measure) => group.value(measure.key) !== null;
+    const caption = element("h3", {}, title === "Work" ? `Work ${unitLabel(state.unit)}` : title);
     return element(
       "div",
       {},
-      element("h3", {}, title === "Work" ? `Work ${unitLabel(state.unit)}` : title),
-      measures.map((measure, index) => known(measure) && metricLine(group, measure, index)),
-      missingLines(
-        group,
-        measures.filter((measure) => !known(measure)),
-      ),
+      caption,
+      measures.map((measure, index) => metricLine(group, measure, index)),
     );
   };
-  return element("div.sections", {}, [...Map.groupBy(metrics, (measure) => measure.section)].map(section));
+  const sections = [...Map.groupBy(metrics, (measure) => measure.section)].map(section);
+  return element(`div.sections.${group.baseline ? "compared" : ""}`, {}, sections);
 }
 
 function countersTab(group) {

@@ -1,10 +1,11 @@
 // The table of kernels.
 
-/** A short name, with its template arguments fainter. */
-function kernelName(kernel) {
-  const at = kernel.short.indexOf("<");
-  const [base, rest] = at > 0 ? [kernel.short.slice(0, at), kernel.short.slice(at)] : [kernel.short, ""];
-  return element("span.code", { tip: kernel.name }, base, element("span.muted", {}, rest));
+/** Where room is short, a template's own name gives way first: its arguments tell kernels apart. */
+function kernelName(group) {
+  const { short, name } = group.kernel;
+  const at = short.indexOf("<") > 0 ? short.indexOf("<") : short.length;
+  const pieces = [element("span.base.clip", {}, short.slice(0, at)), element("span.muted.clip", {}, short.slice(at))];
+  return element("span.kernel", { tip: name }, swatch(hue(hueOf(group))), pieces);
 }
 
 function mixParts(group) {
@@ -55,7 +56,7 @@ function drawKernels({ groups, view, overall }, focus) {
       title: "Kernel",
       kind: "grow",
       key: (it) => it.kernel.short,
-      cell: (it) => [swatch(hue(hueOf(it))), kernelName(it.kernel)],
+      cell: kernelName,
     },
     {
       title: "Bound",

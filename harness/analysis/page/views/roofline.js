@@ -1,20 +1,19 @@
 // The roofline: each kernel's floating-point rate against its intensity, under the GPU's ceilings.
 
-const PLOT = { height: 372, left: 50, right: 14, top: 8, bottom: 36 };
+const PLOT = { height: 440, left: 50, right: 14, top: 8, bottom: 36 };
 /** Only the longest kernels are drawn. */
 const MOST_POINTS = 400;
 
-/** Whole powers of ten that cover `values`, and where a value lies between two pixels. */
+/** A scale that covers `values` between two pixels. What lies too far down is put on the edge. */
 function logScale(values, from, to, mostDecades) {
-  const high = Math.ceil(Math.log10(Math.max(...values)) + 0.15);
-  const low = Math.max(Math.floor(Math.log10(Math.min(...values)) - 0.15), high - mostDecades);
+  const high = Math.log10(Math.max(...values)) + 0.3;
+  const low = Math.max(Math.log10(Math.min(...values)) - 0.3, high - mostDecades);
   const at = (value) => from + ((to - from) * (Math.max(Math.log10(value), low) - low)) / (high - low);
-  return {
-    at,
-    least: 10 ** low,
-    most: 10 ** high,
-    ticks: Array.from({ length: high - low + 1 }, (_, index) => 10 ** (low + index)),
-  };
+  const ticks = Array.from(
+    { length: Math.floor(high) - Math.ceil(low) + 1 },
+    (_, index) => 10 ** (Math.ceil(low) + index),
+  );
+  return { at, least: 10 ** low, most: 10 ** high, ticks };
 }
 
 function tickLabel(value) {
@@ -35,13 +34,14 @@ function roofsOf(gpu) {
 function drawRoofs(roofs, bandwidth, x, y) {
   const point = (intensity, rate) => `${x.at(intensity)},${y.at(rate)}`;
   const ridge = (peak) => (bandwidth ? peak / bandwidth : x.least);
+  // Labels go above the slope, where no kernel can be.
+  const labelAt = (peak) =>
+    bandwidth
+      ? { x: x.at(ridge(peak)) - 12, y: y.at(peak) + 3, "text-anchor": "end" }
+      : { x: x.at(x.least) + 4, y: y.at(peak) - 3 };
   const level = (roof, index) => [
     element(`path.roof.${index === 0 ? "top" : ""}`, { d: `M${point(ridge(roof.peak), roof.peak)}H${x.at(x.most)}` }),
-    element(
-      "text",
-      { x: x.at(x.most) - 2, y: y.at(roof.peak) - 2, "text-anchor": "end" },
-      `${roof.label}  ${number(roof.peak, "FLOP/s")}`,
-    ),
+    element("text.peak", labelAt(roof.peak), `${roof.label}: ${number(roof.peak, "FLOP/s")}`),
   ];
   if (!bandwidth) return roofs.map(level);
   const start = Math.max(x.least, y.least / bandwidth);
@@ -53,9 +53,9 @@ function drawRoofs(roofs, bandwidth, x, y) {
     element("path.under", { d: `${slope}H${x.at(x.most)}V${y.at(y.least)}H${left}Z` }),
     element("path.roof.top", { d: slope }),
     element(
-      "text",
-      { x: 16, y: -6, transform: `translate(${left} ${bottom}) rotate(${angle})` },
-      `DRAM ${number(bandwidth, "B/s")}`,
+      "text.peak",
+      { x: 16, y: -7, transform: `translate(${left} ${bottom}) rotate(${angle})` },
+      `DRAM: ${number(bandwidth, "B/s")}`,
     ),
     roofs.map(level),
   ].flat();
@@ -111,8 +111,10 @@ function drawRoofline({ groups, overall, view }, focus) {
 
   const width = Math.max(document.querySelector(".stack").clientWidth - 2, 320);
   const peaks = roofs.map((roof) => roof.peak);
-  // Room to the right of the last ridge point is for the ceilings' labels.
-  const ridges = gpu?.bandwidth ? peaks.map((peak) => (8 * peak) / gpu.bandwidth) : [];
+  // The room to the left of the ridge points is for the ceilings' labels.
+  const ridges = gpu?.bandwidth
+    ? peaks.flatMap((peak) => [peak / gpu.bandwidth / 200, (2 * peak) / gpu.bandwidth])
+    : [];
   const x = logScale(
     [0.2, 100, ...ridges, ...plotted.map((it) => it.value("intensity"))],
     PLOT.left,

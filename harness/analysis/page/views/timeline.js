@@ -170,9 +170,12 @@ class Timeline {
     const rough = this.span / 8;
     const step = [1, 2, 5, 10].map((it) => it * 10 ** Math.floor(Math.log10(rough))).find((it) => it >= rough);
     pen.fillStyle = colours.muted;
-    for (let time = Math.ceil(this.from / step) * step; time < this.from + this.span * 0.96; time += step) {
+    const first = Math.ceil(this.from / step) * step;
+    for (let time = first; time < this.from + this.span * 0.96; time += step) {
       pen.fillRect(x(time), this.height - 3, 1, 12);
-      pen.fillText(number(time, "ns"), x(time) + 4, this.height + 5);
+      // Zoomed in, three digits would not tell one tick from the next.
+      const label = first > 0 && time > first ? `+${number(time - first, "ns")}` : number(time, "ns");
+      pen.fillText(label, x(time) + 4, this.height + 5);
     }
   }
 

@@ -15,6 +15,8 @@ pub(crate) enum Condition {
     /// Neither holds for a metric that is N/A.
     AtLeast(&'static str, f64),
     Below(&'static str, f64),
+    /// Holds unless the second metric exceeds the first by more than this.
+    Leads(&'static str, &'static str, f64),
     Simulated,
 }
 
@@ -29,7 +31,11 @@ pub(crate) struct Rule {
 /// From this share of a peak, a unit is taken to be the limit.
 const SATURATED: f64 = 60.0;
 
-/// The units that can saturate. The more specific of two that overlap comes first.
+/// Pairs of which the first is a part of the second. It is named if it is within [`CLOSE`] points.
+const WITHIN: [(&str, &str); 3] = [("matrix", "compute"), ("matrix", "flops_of_peak"), ("dram", "memory")];
+const CLOSE: f64 = 10.0;
+
+/// The units that can saturate. The busiest is named.
 const LIMITS: [(&str, &str, &str); 5] = [
     ("matrix", "matrix", "Bound by the matrix cores, which are busy {matrix} of the time."),
     ("dram", "DRAM", "Bound by DRAM bandwidth: {bandwidth} is {dram} of peak."),
@@ -40,7 +46,7 @@ const LIMITS: [(&str, &str, &str); 5] = [
 
 pub(crate) fn rules() -> &'static [Rule] {
     static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-        use Condition::{AtLeast, Below, Simulated};
+        use Condition::{AtLeast, Below, Leads, Simulated};
         let rule = |when: &[Condition], bound, text| Rule { when: when.to_vec(), bound, text };
         let idle = |more: &[Condition]| [&[Below("compute", SATURATED), Below("memory", SATURATED)], more].concat();
         let mut rules = vec![
@@ -56,9 +62,10 @@ pub(crate) fn rules() -> &'static [Rule] {
             ),
             rule(&[Simulated], "simulated", "Simulated, so its times do not show what would bound it on a GPU."),
         ];
-        // In steps of ten points, so that the busiest unit wins unless a more specific one is close.
-        for level in [90.0, 80.0, 70.0, SATURATED] {
-            rules.extend(LIMITS.map(|(metric, bound, text)| rule(&[AtLeast(metric, level)], bound, text)));
+        for (index, &(metric, bound, text)) in LIMITS.iter().enumerate() {
+            let margin = |rival| if WITHIN.contains(&(metric, rival)) { CLOSE } else { 0.0 };
+            let leads = LIMITS[index + 1..].iter().map(|rival| Leads(metric, rival.0, margin(rival.0)));
+            rules.push(Rule { when: [AtLeast(metric, SATURATED)].into_iter().chain(leads).collect(), bound, text });
         }
         rules.extend([
             rule(&[Below("duration", 5e3)], "launch", "Too short to fill the GPU: a call takes {duration}."),
@@ -87,6 +94,7 @@ pub(crate) fn judge(simulated: bool, value: impl Fn(&str) -> Option<f64>, spell:
     let holds = |condition: &Condition| match *condition {
         Condition::AtLeast(key, level) => value(key).is_some_and(|value| value >= level),
         Condition::Below(key, level) => value(key).is_some_and(|value| value < level),
+        Condition::Leads(key, rival, margin) => value(key).zip(value(rival)).is_none_or(|(a, b)| b <= a + margin),
         Condition::Simulated => simulated,
     };
     let rule = rules().iter().find(|rule| rule.when.iter().all(holds)).expect("the last rule has no conditions");

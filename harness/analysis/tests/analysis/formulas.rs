@@ -140,7 +140,7 @@ fn nvidia_percentages_are_weighted_by_their_own_denominators() {
             ("flops_of_peak", 60.0),
         ],
     );
-    assert_eq!((group.figures["duration"].min, group.verdict.bound), (Some(8e3), "compute"));
+    assert_eq!((group.figures["duration"].min, group.verdict.bound), (Some(8e3), "matrix"));
     assert!(["occupancy", "l1_hit", "l2_hit"].iter().all(|key| group.figures[*key].notes.is_empty()));
     assert!(group.figures["flops"].approximate, "the other precisions were not collected");
 }
@@ -153,6 +153,15 @@ fn a_percentage_without_its_weight_is_marked_as_an_estimate() {
         analysis.groups[0].figures["occupancy"].notes,
         ["weighted by time: sm__cycles_active.avg was not collected"]
     );
+}
+
+#[test]
+fn a_busy_memory_system_is_put_down_to_dram_only_if_that_is_nearly_as_busy() {
+    for (dram, bound) in [(88.0, "DRAM"), (70.0, "cache")] {
+        let busiest = ("gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed", 92.0, 92.0);
+        let profile = two_dispatches(nvidia(), &[busiest, ("dram__bytes.sum", dram * 1e5, dram * 3e5)]);
+        assert_eq!(everything(&profile).overall.verdict.bound, bound);
+    }
 }
 
 #[test]

@@ -143,7 +143,8 @@ fn gaps_show_their_cause(page: &mut Page) {
     assert_eq!(page.column("L2 hit"), ["90.0%", "~10.0%", "N/A"]);
     assert_eq!(page.column("Occup."), ["N/A"; 3]);
     assert!(page.column("Memory")[1].starts_with("!116"), "beyond the peak, and not clamped");
-    assert!(page.text("#detail").contains("L2 hit rate: N/A, as its denominator, TCC_HIT + TCC_MISS, is 0"));
+    let line = ["L2 hit rate", "its denominator, TCC_HIT + TCC_MISS, is 0", "N/A"];
+    assert!(page.texts(".metric > span").windows(3).any(|shown| shown == line));
     assert_eq!(page.texts("#kernel-table [data-tip='N/A: SQ_WAVE_CYCLES was not collected']").len(), 3);
     assert_eq!(page.texts("#roofline circle").len(), 2);
 }
@@ -203,7 +204,7 @@ fn the_keyboard_drills_down(page: &mut Page) {
 fn the_roofline_is_empty(page: &mut Page, remark: &str) {
     assert!(page.texts("#roofline circle").is_empty());
     let text = page.text("#roofline");
-    assert!(text.contains("DRAM 1.00 TB/s") && text.contains("FP64") && text.contains(remark), "{text}");
+    assert!(text.contains("DRAM: 1.00 TB/s") && text.contains("FP64") && text.contains(remark), "{text}");
 }
 
 /// Numbers are compared by their bits, which no JSON library can round.
