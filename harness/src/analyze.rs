@@ -5,9 +5,10 @@ use crate::exit::Exit;
 use anyhow::{Context, Result};
 use rangereplay_analysis::{LoadError, Profile, Request, analyze, write_page};
 use rangereplay_export::{Error, runs};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,13 @@ pub struct Runs {
 
 impl Runs {
     pub fn open(path: &Path, baseline: Option<&Path>) -> Result<Self> {
-        Ok(Self { profile: open(path)?, baseline: baseline.map(open).transpose()? })
+        // The command is usually the same in both runs, so the baseline goes by its path.
+        let open_baseline = |path: &Path| {
+            let mut baseline = open(path)?;
+            baseline.title = path.display().to_string();
+            anyhow::Ok(baseline)
+        };
+        Ok(Self { profile: open(path)?, baseline: baseline.map(open_baseline).transpose()? })
     }
 }
 
@@ -32,7 +39,10 @@ fn open(path: &Path) -> Result<Profile> {
     let is_csv = path.is_file() && path.extension().is_none_or(|it| it != rangereplay_engine::results::EXTENSION);
     let loaded = match runs::result_files(path) {
         Ok(_) if is_csv => Profile::from_csv(path),
-        Ok(files) => Profile::from_result_files(&files),
+        Ok(files) => Profile::from_result_files(&files).map(|mut profile| {
+            profile.notes.extend(choice_of_run(path, &files));
+            profile
+        }),
         Err(Error::NoResults(folder)) if folder == path => Profile::from_csv(path),
         // The newest run is empty. Any CSV beside it is an older run's.
         Err(error @ Error::NoResults(_)) => return Err(Exit::NothingCollected.because(error.to_string())),
@@ -42,6 +52,15 @@ fn open(path: &Path) -> Result<Profile> {
         LoadError::Nothing(_) => Exit::NothingCollected.because(error.to_string()),
         _ => error.into(),
     })
+}
+
+/// Says which run was read, if `path` holds others too.
+fn choice_of_run(path: &Path, files: &[PathBuf]) -> Option<String> {
+    let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).collect();
+    let first = folders.first()?;
+    let runs = first.parent().filter(|runs| runs.starts_with(path))?;
+    (runs.read_dir().ok()?.count() > folders.len())
+        .then(|| format!("This is the newest run, {}. To open another, give its folder.", first.display()))
 }
 
 pub fn print(runs: &Runs, request: &Request, format: Format, detail: bool) -> Result<ExitCode> {

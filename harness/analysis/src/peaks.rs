@@ -64,6 +64,9 @@ pub struct Gpu {
     pub ceilings: Vec<Ceiling>,
     /// Why `bandwidth` or `ceilings` is missing.
     pub unknown: Vec<String>,
+    /// The peaks of the units that its architecture is known not to have.
+    #[serde(skip)]
+    absent: Vec<&'static str>,
     #[serde(skip)]
     constants: Vec<(&'static str, Result<f64, String>)>,
 }
@@ -114,8 +117,19 @@ impl Gpu {
             bandwidth: bandwidth.ok(),
             ceilings: PIPES.iter().enumerate().filter_map(ceiling).collect(),
             unknown,
+            absent: table
+                .iter()
+                .flat_map(|row| PIPES.iter().zip(row.2))
+                .filter(|it| it.1 == 0)
+                .map(|it| it.0.0)
+                .collect(),
             constants,
         }
+    }
+
+    /// Whether `quantity` is the work of a unit that this GPU does not have.
+    pub(crate) fn cannot_do(&self, quantity: &str) -> bool {
+        self.absent.iter().any(|peak| peak.strip_prefix("peak_") == Some(quantity))
     }
 
     /// `None` if formulas have no constant of that name. An error says why its value is not known.

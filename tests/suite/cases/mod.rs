@@ -1,5 +1,6 @@
 //! One file for each area.
 
+mod analysis;
 mod basics;
 mod command;
 mod counters;
@@ -33,6 +34,7 @@ pub fn register(suite: &mut Suite) {
     suite.area("outputs", outputs::cases);
     suite.area("survival", survival::cases);
     suite.area("command", command::cases);
+    suite.area("analysis", analysis::cases);
     suite.area("basics", basics::cases);
     suite.area("counters", counters::cases);
     suite.area("input", input::cases);

@@ -30,7 +30,8 @@ function metricLine(group, measure, index) {
       ? meter(figure, measure.section === "Instruction mix" ? hue(index) : {})
       : element("span.remark.clip", { tip: figure.value === null && remark }, remark);
   const label = element("span.clip", { tip: formulaOf(group, measure) }, measure.label);
-  const before = group.baseline && element("span.before", {}, "was ", figureText(group.baseline, measure.key));
+  const compared = group.baseline && (figure.value ?? group.baseline.value(measure.key)) !== null;
+  const before = compared && element("span.before", {}, "was ", figureText(group.baseline, measure.key));
   const value = element("span.value", {}, figureText(group, measure.key));
   return element(`div.metric.${figure.value === null ? "absent" : ""}`, {}, label, middle, before, value);
 }

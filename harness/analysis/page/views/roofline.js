@@ -27,22 +27,25 @@ function roofsOf(gpu) {
     same
       .map((it) => it.label)
       .join(", ")
-      .replace("FP16, Matrix BF16", "FP16/BF16");
+      .replace(/(?<=Matrix.*), Matrix /g, "/")
+      .replace(/, (?=FP)/g, "/");
   return byPeak.map(([peak, same]) => ({ peak, label: label(same) })).sort((a, b) => b.peak - a.peak);
 }
 
 function drawRoofs(roofs, bandwidth, x, y) {
   const point = (intensity, rate) => `${x.at(intensity)},${y.at(rate)}`;
   const ridge = (peak) => (bandwidth ? peak / bandwidth : x.least);
-  // Labels go above the slope, where no kernel can be.
-  const labelAt = (peak) =>
-    bandwidth
-      ? { x: x.at(ridge(peak)) - 12, y: y.at(peak) + 3, "text-anchor": "end" }
-      : { x: x.at(x.least) + 4, y: y.at(peak) - 3 };
-  const level = (roof, index) => [
-    element(`path.roof.${index === 0 ? "top" : ""}`, { d: `M${point(ridge(roof.peak), roof.peak)}H${x.at(x.most)}` }),
-    element("text.peak", labelAt(roof.peak), `${roof.label}: ${number(roof.peak, "FLOP/s")}`),
-  ];
+  const level = (roof, index) => {
+    const label = `${roof.label}: ${number(roof.peak, "FLOP/s")}`;
+    // A label goes left of the slope, where no kernel can be, or above its line if it does not fit there.
+    const beside = x.at(ridge(roof.peak)) - 12;
+    const fits = beside - 5.3 * label.length > PLOT.left;
+    const place = fits ? { x: beside, y: y.at(roof.peak) + 3 } : { x: x.at(x.most), y: y.at(roof.peak) - 4 };
+    return [
+      element(`path.roof.${index === 0 ? "top" : ""}`, { d: `M${point(ridge(roof.peak), roof.peak)}H${x.at(x.most)}` }),
+      element("text.peak", { ...place, "text-anchor": "end" }, label),
+    ];
+  };
   if (!bandwidth) return roofs.map(level);
   const start = Math.max(x.least, y.least / bandwidth);
   const end = Math.min(ridge(roofs[0]?.peak ?? y.most), x.most);
@@ -144,7 +147,9 @@ function drawRoofline({ groups, overall, view }, focus) {
     "roofline",
     heading(
       "Roofline",
-      groups.length > MOST_POINTS ? `The ${MOST_POINTS} longest kernels` : "A larger dot takes more of the time",
+      groups.length > MOST_POINTS
+        ? `The ${MOST_POINTS} longest kernels`
+        : plotted.length > 0 && "A larger dot takes more of the time",
     ),
     element("svg", attributes, drawAxes(x, y), drawRoofs(roofs, gpu?.bandwidth, x, y), pickedLast.map(point)),
     element("p", {}, rooflineRemarks(candidates, plotted, gpus, gpu).join(" ")),

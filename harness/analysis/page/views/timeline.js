@@ -3,14 +3,15 @@
 
 const LANE = { band: 16, bar: 22, gap: 5, axis: 15, depths: 3, most: 8 };
 
-/** The range that each range lies directly inside, or -1. */
-function parentsOf(run) {
+/** For each range, the outermost few that hold its dispatches, itself included if it is among them. */
+function chainsOf(run) {
   const open = [];
   return run.ranges.map((range, index) => {
-    if (range.end === null) return -1;
+    if (range.end === null) return [];
     const holds = (outer) => outer.process === range.process && outer.end >= range.end;
     while (open.length > 0 && !holds(run.ranges[open.at(-1)])) open.pop();
-    return open[open.push(index) - 2] ?? -1;
+    open.push(index);
+    return open.slice(0, LANE.depths);
   });
 }
 
@@ -19,13 +20,9 @@ function layLane(run, place, durations) {
   const rows = place.group.rows.toSorted((a, b) => run.rows.dispatch[a] - run.rows.dispatch[b]);
   const starts = new Float64Array(rows.length + 1);
   const bands = new Map();
-  const chainOf = (range) =>
-    range < 0 || run.ranges[range].end === null ? [] : [...chainOf(run.parents[range]), range];
-  let [innermost, chain] = [-1, []];
   rows.forEach((row, index) => {
     starts[index + 1] = starts[index] + (durations[row] || 0);
-    if (run.rows.range[row] !== innermost) chain = chainOf((innermost = run.rows.range[row])).slice(0, LANE.depths);
-    chain.forEach((range, depth) => {
+    run.chains[run.rows.range[row]].forEach((range, depth) => {
       if (!bands.has(range)) bands.set(range, { range: run.ranges[range], depth, start: starts[index] });
       bands.get(range).end = starts[index + 1];
     });
@@ -37,7 +34,7 @@ function layLane(run, place, durations) {
 class Timeline {
   constructor({ overall, groups, view }) {
     this.run = view.run;
-    this.run.parents ??= parentsOf(this.run);
+    this.run.chains ??= chainsOf(this.run);
     this.durations = partsOf(this.run, view.catalogue.get("duration")).numerators;
     this.groups = new Map(groups.map((group) => [this.run.rows.kernel[group.rows[0]], group]));
     this.hidden = overall.places.length - LANE.most;

@@ -166,6 +166,10 @@ impl<'a> Binder<'a> {
         let mut lacks = Vec::new();
         let pieces = expression.split(" + ").flat_map(|piece| piece.split(" - ").enumerate());
         for (subtracted, piece) in pieces.map(|(index, piece)| (index > 0, piece)) {
+            if piece.strip_prefix('?').and_then(|term| term.split(' ').next()).is_some_and(|it| self.gpu.cannot_do(it))
+            {
+                continue;
+            }
             let mut product = match self.product(piece.trim_start_matches('?')) {
                 Ok(product) => product,
                 Err(lack) if piece.starts_with('?') => {

@@ -18,6 +18,7 @@ const TITLE_LINES: usize = 20;
 pub(super) struct TableFile {
     path: PathBuf,
     reader: BufReader<File>,
+    line_end: u8,
     delimiter: u8,
     header: Vec<String>,
     /// The column whose quotes cannot be trusted.
@@ -29,10 +30,13 @@ pub(super) struct TableFile {
 
 impl TableFile {
     pub fn open(path: &Path, free_text: &str) -> Result<Self, LoadError> {
-        let file = File::open(path).map_err(|error| LoadError::io(path, error))?;
+        let failed = |error| LoadError::io(path, error);
+        let mut reader = BufReader::with_capacity(1 << 18, File::open(path).map_err(failed)?);
+        let line_end = if reader.fill_buf().map_err(failed)?.contains(&b'\n') { b'\n' } else { b'\r' };
         let mut table = Self {
             path: path.to_owned(),
-            reader: BufReader::with_capacity(1 << 18, file),
+            reader,
+            line_end,
             delimiter: b',',
             header: Vec::new(),
             free_text: 0,
@@ -42,9 +46,6 @@ impl TableFile {
         };
         while table.line_number < TITLE_LINES && table.read_line()? {
             let line = std::mem::take(&mut table.line);
-            if line.trim_end().contains('\r') {
-                return Err(table.error("its lines end in CR alone; save it with LF or CRLF"));
-            }
             let count = |delimiter: &u8| line.bytes().filter(|byte| byte == delimiter).count();
             table.delimiter = b"|\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
             table.header = line.split(char::from(table.delimiter)).map(canonical).collect();
@@ -53,7 +54,7 @@ impl TableFile {
                 return Ok(table);
             }
         }
-        Err(LoadError::invalid(path, format!("it has no header with {free_text}, or is not UTF-8 text")))
+        Err(LoadError::invalid(path, format!("it has no header with {free_text}")))
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {
@@ -95,13 +96,11 @@ impl TableFile {
 
     fn read_line(&mut self) -> Result<bool, LoadError> {
         self.line_number += 1;
-        match self.reader.read_line(&mut self.line) {
-            Ok(length) => Ok(length > 0),
-            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                Err(self.error("it is not UTF-8 text; save it as UTF-8"))
-            }
-            Err(error) => Err(LoadError::io(&self.path, error)),
-        }
+        let mut bytes = std::mem::take(&mut self.line).into_bytes();
+        let length =
+            self.reader.read_until(self.line_end, &mut bytes).map_err(|error| LoadError::io(&self.path, error))?;
+        self.line = String::from_utf8(bytes).map_err(|_| self.error("it is not UTF-8 text; save it as UTF-8"))?;
+        Ok(length > 0)
     }
 
     /// False if the line has too few fields.

@@ -82,6 +82,7 @@ fn a_file_saved_again_gives_the_same_figures() {
         clean.replace('"', "").replace(',', "\t"),
         clean.replace(',', ";").replace('.', ","),
         clean.replace(',', " , "),
+        clean.replace('\n', "\r"),
     ] {
         assert_eq!(figures(&saved), figures(&clean), "{saved}");
     }
@@ -96,7 +97,6 @@ fn a_file_that_cannot_be_read_is_refused_with_its_line_and_cause() {
         (with("1") + "2,2,\"Agent 2\"", "line 3: it has fewer than the header's 19 fields"),
         (with("1,234"), "line 2: it has more than the header's 19 fields"),
         (with("1").replace("Counter_Value", "Value"), "line 1: the header has no column Counter_Value"),
-        (with("1").replace('\n', "\r"), "its lines end in CR alone"),
         (HEADER.to_owned(), "it has no rows of counters"),
         (String::new(), "it has no header with Kernel_Name"),
     ] {

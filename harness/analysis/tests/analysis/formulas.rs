@@ -165,6 +165,16 @@ fn a_busy_memory_system_is_put_down_to_dram_only_if_that_is_nearly_as_busy() {
 }
 
 #[test]
+fn a_unit_that_the_gpu_lacks_is_not_missed() {
+    let omitted = |architecture: &str| {
+        let agent = AgentInfo { architecture: architecture.into(), ..amd() };
+        let analysis = everything(&two_dispatches(agent, &[("SQ_INSTS_VALU_MFMA_MOPS_F16", 1.0, 1.0)]));
+        analysis.overall.figures["flop"].notes[0].clone()
+    };
+    assert!(omitted("gfx942").starts_with("leaves out 7 terms") && omitted("gfx908").starts_with("leaves out 5 terms"));
+}
+
+#[test]
 fn what_cannot_be_had_says_why() {
     let unknown = AgentInfo { architecture: "gfx1234".into(), ..amd() };
     let counters =
