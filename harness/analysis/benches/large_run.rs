@@ -13,7 +13,7 @@ use browser::Browser;
 use made_up::{Run, amd};
 use rangereplay_analysis::{Profile, Request, analyze, write_page};
 use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -31,6 +31,10 @@ const COUNTERS: &str = "GRBM_GUI_ACTIVE GRBM_COUNT SQ_WAVES SQ_WAVE_CYCLES SQ_BU
     SQ_INSTS_VALU_ADD_F32 SQ_INSTS_VALU_MUL_F32 SQ_INSTS_VALU_FMA_F32 SQ_INSTS_VALU_TRANS_F32 SQ_INSTS_VALU_ADD_F64 \
     SQ_INSTS_VALU_MUL_F64 SQ_INSTS_VALU_FMA_F64 SQ_INSTS_VALU_TRANS_F64 SQ_INSTS_VALU_MFMA_MOPS_F16 \
     SQ_INSTS_VALU_MFMA_MOPS_BF16 SQ_INSTS_VALU_MFMA_MOPS_F32 SQ_INSTS_VALU_MFMA_MOPS_F64 SQ_INSTS_VALU_MFMA_MOPS_F8";
+
+const CSV_COLUMNS: &str = "Correlation_Id Dispatch_Id Agent_Id Queue_Id Process_Id Thread_Id Grid_Size Kernel_Id \
+    Kernel_Name Workgroup_Size LDS_Block_Size Scratch_Size VGPR_Count Accum_VGPR_Count SGPR_Count Counter_Name \
+    Counter_Value Start_Timestamp End_Timestamp";
 
 /// Resolves to the milliseconds from a change of a control to the frame that shows it.
 const TIME_CHANGE: &str = "((name, value) => new Promise((done) => {
@@ -67,6 +71,21 @@ fn make_run(folder: &Path) -> PathBuf {
     run.save(folder)
 }
 
+/// The same number of values in rocprofv3's layout, with names of 60 characters.
+fn make_csv(path: &Path) -> io::Result<()> {
+    let mut out = BufWriter::new(File::create(path)?);
+    writeln!(out, "{}", CSV_COLUMNS.replace(' ', ","))?;
+    for id in 1..=STEPS * DISPATCHES_IN_A_STEP {
+        let name = format!("void library::detail::kernel_{}<float, 4>(float const*, int)", id % KERNELS);
+        let before = format!("{id},{id},\"Agent 2\",1,4321,4321,51200,16,\"{name}\",256,0,0,32,0,32");
+        let after = format!("{},{}", 1_000_000_000_000_000 + 9000 * id, 1_000_000_000_005_000 + 9000 * id);
+        for counter in COUNTERS.split_whitespace() {
+            writeln!(out, "{before},\"{counter}\",{}.000000,{after}", id * 131)?;
+        }
+    }
+    out.flush()
+}
+
 fn timed<T>(what: &str, work: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let result = work();
@@ -87,6 +106,13 @@ fn main() -> io::Result<()> {
     })?;
     timed("report", || write_page(&load(), None, BufWriter::new(File::create(&page)?)))?;
     println!("page size: {} MB", fs::metadata(&page)?.len() / 1_000_000);
+
+    let csv = scratch.path().join("counter_collection.csv");
+    make_csv(&csv)?;
+    timed(&format!("analyze, from {} MB of CSV", fs::metadata(&csv)?.len() / 1_000_000), || {
+        analyze(&Profile::from_csv(&csv).unwrap(), None, &Request::default()).unwrap().write_tables(false, io::sink())
+    })?;
+    fs::remove_file(csv)?;
 
     let mut browser = Browser::start();
     timed("page, to its first frame", || {

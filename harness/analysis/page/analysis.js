@@ -2,10 +2,16 @@
 
 const CALLS = 0;
 
-function split(rows, keys) {
-  const groups = [];
-  for (let index = 0; index < rows.length; index++) (groups[keys[rows[index]]] ??= []).push(rows[index]);
-  return groups.flatMap((own, key) => [{ key, rows: Uint32Array.from(own) }]);
+/** The rows that have each key, in order. `keys` are below `limit`. */
+function split(rows, keys, limit) {
+  const counts = new Uint32Array(limit);
+  for (let index = 0; index < rows.length; index++) counts[keys[rows[index]]]++;
+  const groups = Array.from(counts, (count, key) => count > 0 && { key, rows: new Uint32Array(count) });
+  for (let index = rows.length - 1; index >= 0; index--) {
+    const key = keys[rows[index]];
+    groups[key].rows[--counts[key]] = rows[index];
+  }
+  return groups.filter(Boolean);
 }
 
 function percentAbove(value, reference) {
@@ -62,7 +68,7 @@ class Group {
   get places() {
     if (this.#places) return this.#places;
     const { places, rows } = this.view.run;
-    const all = split(this.rows, rows.place).map((own) => ({
+    const all = split(this.rows, rows.place, places.length).map((own) => ({
       ...places[own.key],
       group: new Group(this.view, own.rows),
     }));
@@ -114,7 +120,9 @@ function analyze(data, filter, unit) {
     const view = { run, catalogue: run.catalogues[unit], rules: data.rules };
     const overall = new Group(view, rows);
     view.total = overall.time;
-    const groups = split(rows, run.rows.kernel).map((each) => new Group(view, each.rows, run.kernels[each.key]));
+    const groups = split(rows, run.rows.kernel, run.kernels.length).map(
+      (each) => new Group(view, each.rows, run.kernels[each.key]),
+    );
     return { view, overall, groups, ranges: run.ranges.filter((_, index) => ranges[index]) };
   });
   if (other) {

@@ -25,6 +25,7 @@ function refresh() {
   const filter = currentFilter();
   state.unit = form.elements.unit.value;
   analysis = analyze(data, filter, state.unit);
+  for (const each of tableStates.values()) each.shown = PAGE_ROWS;
   const settings = Object.entries(filter).filter(([, text]) => text !== "");
   document.getElementById("clear").disabled = settings.length === 0;
   form.elements.dispatch.setAttribute("aria-invalid", idTest(filter.dispatch) === null);

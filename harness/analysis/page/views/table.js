@@ -1,6 +1,6 @@
 // A table that sorts by any column, shows a page of rows at a time, and is walked with the arrow keys.
 
-const PAGE_ROWS = 60;
+const PAGE_ROWS = 25;
 
 /** How each table is sorted and how much of it is shown, by id. It outlives the table's elements. */
 const tableStates = new Map();
@@ -56,7 +56,7 @@ function table(id, { label, columns, rows, order, picked, pick }) {
     state.step(by);
   };
   const showMore = () => {
-    state.shown *= 3;
+    state.shown *= 2;
     draw();
   };
 
@@ -64,9 +64,13 @@ function table(id, { label, columns, rows, order, picked, pick }) {
   const first = current < state.shown ? 0 : Math.max(0, current - (state.shown >> 1));
   const lines = sorted.slice(first, first + state.shown).map((row, index) => line(row, first + index));
   const hidden = sorted.length - lines.length;
+  const scroll = ({ target: box }) => {
+    const more = first + lines.length < sorted.length;
+    if (more && box.isConnected && box.scrollTop + box.clientHeight > box.scrollHeight - 60) showMore();
+  };
   return element(
     `div.scroll.${pick ? "pickable" : ""}`,
-    { id, tabindex: 0, role: "group", "aria-label": label, on: { keydown } },
+    { id, tabindex: 0, role: "group", "aria-label": label, on: { keydown, scroll } },
     element(
       "table",
       {},

@@ -17,7 +17,9 @@ function chainsOf(run) {
 
 /** `starts` has each dispatch's start, then the end of the last. */
 function layLane(run, place, durations) {
-  const rows = place.group.rows.toSorted((a, b) => run.rows.dispatch[a] - run.rows.dispatch[b]);
+  const [own, ids] = [place.group.rows, run.rows.dispatch];
+  const inOrder = own.every((row, index) => index === 0 || ids[own[index - 1]] <= ids[row]);
+  const rows = inOrder ? own : own.toSorted((a, b) => ids[a] - ids[b]);
   const starts = new Float64Array(rows.length + 1);
   const bands = new Map();
   rows.forEach((row, index) => {
@@ -61,7 +63,7 @@ class Timeline {
   }
 
   get scale() {
-    return (this.canvas.clientWidth - this.margin) / this.span;
+    return (this.width - this.margin) / this.span;
   }
 
   timeAt(x) {
@@ -142,7 +144,9 @@ class Timeline {
 
   paint() {
     const { canvas } = this;
-    [canvas.width, canvas.height] = [canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio];
+    // Read once: asking the element for each dispatch would take longer than all the rest.
+    this.width = canvas.clientWidth;
+    [canvas.width, canvas.height] = [this.width * devicePixelRatio, canvas.clientHeight * devicePixelRatio];
     // A canvas cannot resolve the theme's variables, but its own style can.
     const colour = (name) => {
       canvas.style.color = `var(--${name})`;
@@ -156,8 +160,7 @@ class Timeline {
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = `11px ${getComputedStyle(document.body).fontFamily}`;
     pen.textBaseline = "middle";
-    const x = (time) =>
-      Math.min(Math.max(this.margin + (time - this.from) * this.scale, this.margin), canvas.clientWidth);
+    const x = (time) => Math.min(Math.max(this.margin + (time - this.from) * this.scale, this.margin), this.width);
     for (const lane of this.lanes) {
       pen.fillStyle = colours.muted;
       if (this.margin > 0) pen.fillText(lane.label, 0, lane.barTop + LANE.bar / 2);
