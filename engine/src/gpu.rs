@@ -45,6 +45,9 @@ pub enum GpuError {
     OutOfMemory,
     #[error("still running after {0:.1?}")]
     Timeout(Duration),
+    /// A pass timed out, in or before the selected dispatch with this number, counting from 0.
+    #[error("a replayed kernel did not end")]
+    Stuck(usize),
     #[error("{0}")]
     Failed(String),
 }

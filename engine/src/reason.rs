@@ -100,6 +100,7 @@ impl From<GpuError> for Reason {
         let cause = match error {
             GpuError::OutOfMemory => Cause::NoRoom,
             GpuError::Timeout(_) => Cause::StillRunning,
+            GpuError::Stuck(_) => return Self::new(Cause::WaitsOnOthers, ""),
             GpuError::Failed(_) => Cause::GpuFailure,
         };
         Self::new(cause, error.to_string())

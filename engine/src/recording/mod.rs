@@ -8,6 +8,7 @@ mod reach;
 mod report;
 mod segment;
 mod settle;
+mod waiters;
 
 use crate::agent::{Agent, Patience, Ticket};
 use crate::engine::thread_id;

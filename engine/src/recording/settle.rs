@@ -2,14 +2,17 @@
 
 use super::report::describe;
 use super::segment::OpenSegment;
+use super::waiters::postpone_waiter;
 use crate::agent::Agent;
 use crate::client::Client;
 use crate::clock::{self, Interval};
 use crate::handshake::HANDSHAKE;
 use crate::inventory::Kind;
+use crate::operation::Operation;
 use crate::reason::{Cause, Reason};
 use crate::replay::{JobClient, Replay};
 use crate::results::Segment;
+use crate::settings::Per;
 use crate::window::Window;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
@@ -18,6 +21,8 @@ use std::time::Duration;
 /// The most pinned and managed memory that is watched for writes through disguised pointers.
 /// Every pass reads it over the bus, and that moves managed pages.
 const MAX_GUARDED_BYTES: u64 = 64 << 20;
+/// Finding each costs a pass that has to time out.
+const MAX_WAITERS: usize = 3;
 
 impl Agent {
     fn take_segment(&self) -> Option<OpenSegment> {
@@ -84,20 +89,34 @@ impl Agent {
 
     fn replay_for_clients(&'static self, window: &Window, segment: &mut OpenSegment, live: Interval, start: u64) {
         let OpenSegment { operations, snapshot, labels, .. } = segment;
-        let mut replay_for = |client: &dyn Client| {
+        let mut replay_for = |client: &dyn Client, operations: &[Operation]| {
             let mut record = Segment { live, ..describe(self.id(), operations) };
             let mut replay = Replay::new(self, window, operations, snapshot, live);
             let outcome = catch_unwind(AssertUnwindSafe(|| client.drive(&mut replay)));
+            let stuck_row = replay.stuck_row().filter(|_| !matches!(outcome, Ok(Ok(()))));
             replay.finish(outcome.unwrap_or_else(|_| Err(Reason::new(Cause::InternalError, "a panic"))), &mut record);
             record.window = Interval::since(start);
-            record
+            (record, stuck_row)
         };
         HANDSHAKE.window_open.fetch_add(1, SeqCst);
         if labels.chosen {
-            self.report(replay_for(&JobClient));
+            let (mut record, mut stuck_row) = replay_for(&JobClient, operations);
+            // A row for the whole range keeps the overlap, so there a stuck pass has another cause.
+            for _ in 0..if self.engine.settings.per == Per::Dispatch { MAX_WAITERS } else { 0 } {
+                let Some(waiter) = stuck_row.and_then(|row| postpone_waiter(operations, row)) else { break };
+                self.report_declined(&[waiter], Reason::new(Cause::WaitsOnOthers, ""));
+                if operations.iter().all(|operation| operation.selected().is_none()) {
+                    record.dispatches.clear();
+                    break;
+                }
+                (record, stuck_row) = replay_for(&JobClient, operations);
+            }
+            if !record.dispatches.is_empty() {
+                self.report(record);
+            }
         }
         for tool in labels.tools() {
-            let record = replay_for(&*tool.client);
+            let (record, _) = replay_for(&*tool.client, operations);
             tool.tally.lock().add(&record, record.dispatches.len() as u64);
         }
         HANDSHAKE.pass.store(0, SeqCst);

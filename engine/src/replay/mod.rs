@@ -44,6 +44,7 @@ pub struct Replay<'a> {
     rehearsed: bool,
     /// Set once nothing more may be replayed.
     failure: Option<Reason>,
+    stuck_row: Option<usize>,
     last_progress: u64,
 }
 
@@ -69,6 +70,7 @@ impl<'a> Replay<'a> {
             values: Vec::new(),
             rehearsed: false,
             failure: (!window.is_held()).then(|| Reason::new(Cause::Reentered, "")),
+            stuck_row: None,
             last_progress: clock::now(),
         }
     }
@@ -208,6 +210,9 @@ impl<'a> Replay<'a> {
     fn check<T>(&mut self, outcome: GpuResult<T>) -> Result<T, Reason> {
         outcome.map_err(|error| {
             self.rescue();
+            if let GpuError::Stuck(row) = error {
+                self.stuck_row = Some(row);
+            }
             self.fail(match error {
                 GpuError::Timeout(_) => Reason::new(Cause::WaitsOnOthers, ""),
                 other => other.into(),
@@ -258,6 +263,11 @@ impl<'a> Replay<'a> {
         if let Err(error) = self.snapshot.restore_exit() {
             stop_program(&error.to_string());
         }
+    }
+
+    /// The selected dispatch at which a pass stuck, if one did.
+    pub(crate) fn stuck_row(&self) -> Option<usize> {
+        self.stuck_row
     }
 
     /// Gives the program its memory back, and fills in what the passes found.

@@ -20,16 +20,24 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// By CUPTI's module id.
 static CUBINS: Mutex<BTreeMap<u32, Arc<Cubin>>> = Mutex::new(BTreeMap::new());
+static HEAP_IS_CALLED: AtomicBool = AtomicBool::new(false);
 
 pub fn add_cubin(id: u32, bytes: &[u8]) {
     if !CUBINS.lock().contains_key(&id)
         && let Some(cubin) = Cubin::parse(bytes)
     {
+        HEAP_IS_CALLED.fetch_or(cubin.functions.values().any(|cause| *cause == Some(Cause::DeviceHeap)), Relaxed);
         CUBINS.lock().insert(id, Arc::new(cubin));
     }
+}
+
+/// Whether some kernel that has been loaded calls `malloc`. Few programs have one.
+pub fn heap_is_called() -> bool {
+    HEAP_IS_CALLED.load(Relaxed)
 }
 
 pub fn forget_cubin(id: u32) {
@@ -133,7 +141,12 @@ impl Device {
             self.code.lock().modules.entry(module as usize).or_default().variables = Some(variables.clone());
             variables
         });
-        let cause = cubins.iter().find_map(|cubin| cubin.functions[symbol]);
+        let causes = || cubins.iter().filter_map(|cubin| cubin.functions[symbol]);
+        // A kernel is looked up only when it is launched, or put in a graph.
+        if causes().any(|cause| cause == Cause::DeviceHeap) {
+            self.note_heap_use();
+        }
+        let cause = causes().next();
         KernelTraits {
             runs_once: collective::runs_once(symbol).or(cause.map(|cause| Reason::new(cause, ""))),
             variables,

@@ -56,7 +56,8 @@ fn spread_causes(file: &ElfFile64<'_, LittleEndian>) -> HashMap<usize, Cause> {
     }
     let Some(graph) = file.section_by_name(".nv.callgraph").and_then(|section| section.data().ok()) else {
         // With no call graph, any function may be the caller.
-        return file.symbols().map(|symbol| (symbol.index().0, pending[0].1)).collect();
+        let worst = pending.iter().map(|(_, cause)| *cause).max();
+        return file.symbols().filter_map(|symbol| Some((symbol.index().0, worst?))).collect();
     };
     // The section is pairs of symbol numbers: a caller, and what it calls.
     let mut callers = HashMap::<usize, Vec<usize>>::new();
@@ -65,7 +66,9 @@ fn spread_causes(file: &ElfFile64<'_, LittleEndian>) -> HashMap<usize, Cause> {
         callers.entry(callee).or_default().push(caller);
     }
     while let Some((function, cause)) = pending.pop() {
-        if causes.insert(function, cause).is_none() {
+        // Using the heap is the worse of the two, since it affects later kernels.
+        if causes.get(&function).is_none_or(|&known| known < cause) {
+            causes.insert(function, cause);
             pending.extend(callers.get(&function).into_iter().flatten().map(|&caller| (caller, cause)));
         }
     }

@@ -15,8 +15,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
-/// The stream that synchronises with the others by itself.
-pub const LEGACY_QUEUE: QueueId = 1;
+const LEGACY_QUEUE: QueueId = 1;
 
 pub struct Device {
     pub engine: &'static Engine,
@@ -24,6 +23,8 @@ pub struct Device {
     pub gpu: CudaGpu,
     pub code: Mutex<Code>,
     first_use: Once,
+    last_was_legacy: AtomicBool,
+    uses_heap: AtomicBool,
     surfaces: AtomicIsize,
     /// By stream handle, and for the per-thread stream by thread too.
     queues: Mutex<HashMap<(usize, i32), QueueId>>,
@@ -59,7 +60,7 @@ impl Registry {
         if let Some(device) = self.devices.iter().find(|device| device.gpu.ordinal == ordinal) {
             return Some(device);
         }
-        let gpu = CudaGpu::new(ordinal, engine.settings().wait_limit).ok()?;
+        let gpu = CudaGpu::of_program(ordinal, engine.settings().wait_limit).ok()?;
         let agent = engine.add_agent(Arc::new(gpu.clone()));
         self.devices.push(Box::leak(Box::new(Device {
             engine,
@@ -67,6 +68,8 @@ impl Registry {
             gpu,
             code: Mutex::default(),
             first_use: Once::new(),
+            last_was_legacy: false.into(),
+            uses_heap: false.into(),
             surfaces: 0.into(),
             queues: Mutex::default(),
         })));
@@ -111,6 +114,8 @@ pub fn forget_context(context: CUcontext) {
         registry.tell_gpu(device);
         drop(registry);
         *device.code.lock() = Code::default();
+        device.uses_heap.store(false, Relaxed);
+        device.surfaces.store(0, Relaxed);
     }
 }
 
@@ -127,12 +132,30 @@ impl Device {
         *queues.entry((stream as usize, thread)).or_insert(next)
     }
 
+    /// The legacy stream orders itself against the others, with no call to say so.
+    pub fn fence_legacy_stream(&self, stream: CUstream) {
+        let is_legacy = stream == LEGACY_STREAM;
+        if self.last_was_legacy.swap(is_legacy, Relaxed) != is_legacy {
+            self.agent.fence();
+        }
+    }
+
     /// Why nothing on this device can be replayed at present.
     pub fn obstacle(&self) -> Option<Reason> {
-        let surface = || Reason::new(Cause::UntrackedMemory, "a surface object exists");
-        (has_many_contexts() && self.gpu.context_count() > 1)
-            .then(second_context)
-            .or((self.surfaces.load(Relaxed) > 0).then(surface))
+        if has_many_contexts() && self.gpu.context_count() > 1 {
+            Some(second_context())
+        } else if self.surfaces.load(Relaxed) > 0 {
+            Some(Reason::new(Cause::UntrackedMemory, "a surface object exists"))
+        } else {
+            self.uses_heap
+                .load(Relaxed)
+                .then(|| Reason::new(Cause::DeviceHeap, "an earlier kernel may have allocated on it"))
+        }
+    }
+
+    /// The driver does not say where its heap is, and any later kernel may hold a pointer into it.
+    pub fn note_heap_use(&self) {
+        self.uses_heap.store(true, Relaxed);
     }
 
     pub fn count_surfaces(&self, change: isize) {

@@ -2,7 +2,6 @@
 
 use super::abi::*;
 use super::calls::launches;
-use super::devices::LEGACY_QUEUE;
 use super::libraries::{call, check, status};
 use super::workspace::{Event, Stream, Workspace};
 use rangereplay_engine::address::{Address, index};
@@ -47,14 +46,16 @@ impl Workspace {
         let start = clock::now();
 
         let mut unused_pairs = pairs.as_chunks::<2>().0.iter();
-        let (mut stuck, mut ever_stuck) = (Vec::<usize>::new(), false);
+        let (mut stuck, mut stuck_row) = (Vec::<usize>::new(), None);
         let (mut previous, mut helper_launches) = (0, 0);
         for (position, operation) in operations.iter().enumerate() {
             let number = streams[&operation.queue];
             if number != previous || must_catch_up(position, operation) {
                 if !stuck.contains(&previous) && !finishes(&self.replay_streams[previous], limit)? {
                     stuck.push(previous);
-                    ever_stuck = true;
+                    let submitted = &pairs.as_chunks::<2>().0[..pairs.len() / 2 - unused_pairs.len()];
+                    let finished = || submitted.partition_point(|[_, after]| after.wait(Duration::ZERO).is_ok());
+                    stuck_row.get_or_insert_with(finished);
                 }
                 stuck.retain(|&number| finishes(&self.replay_streams[number], GRACE) == Ok(false));
                 if stuck.contains(&number) && must_catch_up(position, operation) {
@@ -70,8 +71,8 @@ impl Workspace {
             previous = number;
         }
         self.helper_launches = helper_launches;
-        if ever_stuck {
-            return Err(GpuError::Timeout(limit));
+        if let Some(row) = stuck_row {
+            return Err(GpuError::Stuck(row));
         }
         self.wait_for_replay(limit)?;
         let time = |event: &Event| event.since(origin).map(|elapsed| start + nanoseconds(elapsed));
@@ -100,11 +101,8 @@ impl Workspace {
     pub fn run_overlapped(&mut self, operations: &[Operation], limit: Duration) -> GpuResult<()> {
         let streams = self.assign_streams(operations)?;
         let used = &self.replay_streams[..streams.len().min(MAX_STREAMS)];
-        let mut was_legacy = None;
         for (position, operation) in operations.iter().enumerate() {
-            let is_legacy = operation.queue == LEGACY_QUEUE;
-            let crosses_legacy = was_legacy.replace(is_legacy) == Some(!is_legacy);
-            if used.len() > 1 && (operation.fenced || crosses_legacy) {
+            if used.len() > 1 && operation.fenced {
                 let ends = used.iter().map(|stream| Event::after(stream.handle())).collect::<GpuResult<Vec<_>>>()?;
                 for stream in used {
                     ends.iter().try_for_each(|end| call!(cuStreamWaitEvent(stream.handle(), end.handle(), 0)))?;

@@ -12,6 +12,7 @@ use rangereplay_engine::clock::Interval;
 use rangereplay_engine::counting::{Counter, CounterError, CounterRequest, Plan};
 use rangereplay_engine::gpu::{AgentInfo, Gpu, GpuError, GpuResult, OwnKernel, Pinned};
 use rangereplay_engine::operation::Operation;
+use rangereplay_engine::settings::Settings;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,8 @@ pub struct State {
     pub reaches_pageable_memory: bool,
     pub captures: Captures,
     pub session: Mutex<Option<Session>>,
+    /// With no program to make a context, it makes its own when it first needs one.
+    standalone: bool,
     info: AgentInfo,
     wait_limit: Duration,
     contexts: Mutex<Vec<usize>>,
@@ -59,7 +62,15 @@ pub fn in_context<T>(context: CUcontext, ours: impl FnOnce() -> GpuResult<T>) ->
 }
 
 impl CudaGpu {
-    pub fn new(ordinal: CUdevice, wait_limit: Duration) -> GpuResult<Self> {
+    pub fn of_program(ordinal: CUdevice, wait_limit: Duration) -> GpuResult<Self> {
+        Self::new(ordinal, wait_limit, false)
+    }
+
+    pub fn standalone(ordinal: CUdevice) -> GpuResult<Self> {
+        Self::new(ordinal, Settings::default().wait_limit, true)
+    }
+
+    fn new(ordinal: CUdevice, wait_limit: Duration, standalone: bool) -> GpuResult<Self> {
         // An attribute that this driver lacks is 0, which the analysis reads as unknown.
         let attribute = |name| query!(cuDeviceGetAttribute(_, name, ordinal)).map_or(0, i32::unsigned_abs);
         let mut name = [0; 256];
@@ -97,6 +108,7 @@ impl CudaGpu {
             reaches_pageable_memory: attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0,
             captures: Captures::default(),
             session: Mutex::new(None),
+            standalone,
             info,
             wait_limit,
             contexts: Mutex::default(),
@@ -118,7 +130,15 @@ impl CudaGpu {
 
     pub fn context(&self) -> GpuResult<CUcontext> {
         let first = self.contexts.lock().first().copied();
-        first.map(|context| context as CUcontext).ok_or_else(|| GpuError::Failed("the GPU has no context".into()))
+        match first {
+            Some(context) => Ok(context as CUcontext),
+            None if self.standalone => {
+                let context: CUcontext = guard::inside(|| query!(cuDevicePrimaryCtxRetain(_, self.ordinal)))?;
+                self.set_contexts(vec![context as usize]);
+                Ok(context)
+            }
+            None => Err(GpuError::Failed("the GPU has no context".into())),
+        }
     }
 
     pub fn is_capturing(&self) -> bool {

@@ -30,7 +30,6 @@ use libraries::{call, query};
 use rangereplay_engine::gpu::Gpu;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::time::Duration;
 pub use table::HOOKS;
 
 /// Called by the driver from inside `cuInit`, where none of its functions may be called yet.
@@ -49,7 +48,7 @@ pub fn discover() -> Result<Vec<Arc<dyn Gpu>>, String> {
     libraries::load_driver()?;
     let list = || {
         call!(cuInit(0))?;
-        let open = |ordinal| Ok(Arc::new(gpu::CudaGpu::new(ordinal, Duration::ZERO)?) as Arc<dyn Gpu>);
+        let open = |ordinal| Ok(Arc::new(gpu::CudaGpu::standalone(ordinal)?) as Arc<dyn Gpu>);
         (0..query!(cuDeviceGetCount(_))?).map(open).collect::<Result<_, rangereplay_engine::gpu::GpuError>>()
     };
     list().map_err(|error| error.to_string())

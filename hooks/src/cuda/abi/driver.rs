@@ -3154,6 +3154,7 @@ pub struct Driver {
     pub cuDeviceTotalMem_v2: unsafe extern "C" fn(bytes: *mut usize, dev: CUdevice) -> CUresult,
     pub cuDeviceGetAttribute:
         unsafe extern "C" fn(pi: *mut ::core::ffi::c_int, attrib: CUdevice_attribute, dev: CUdevice) -> CUresult,
+    pub cuDevicePrimaryCtxRetain: unsafe extern "C" fn(pctx: *mut CUcontext, dev: CUdevice) -> CUresult,
     pub cuCtxPushCurrent_v2: unsafe extern "C" fn(ctx: CUcontext) -> CUresult,
     pub cuCtxPopCurrent_v2: unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult,
     pub cuCtxGetDevice: unsafe extern "C" fn(device: *mut CUdevice) -> CUresult,
@@ -3316,6 +3317,7 @@ impl Driver {
         let cuDeviceGetUuid_v2 = unsafe { __library.get(b"cuDeviceGetUuid_v2\0") }.map(|sym| *sym)?;
         let cuDeviceTotalMem_v2 = unsafe { __library.get(b"cuDeviceTotalMem_v2\0") }.map(|sym| *sym)?;
         let cuDeviceGetAttribute = unsafe { __library.get(b"cuDeviceGetAttribute\0") }.map(|sym| *sym)?;
+        let cuDevicePrimaryCtxRetain = unsafe { __library.get(b"cuDevicePrimaryCtxRetain\0") }.map(|sym| *sym)?;
         let cuCtxPushCurrent_v2 = unsafe { __library.get(b"cuCtxPushCurrent_v2\0") }.map(|sym| *sym)?;
         let cuCtxPopCurrent_v2 = unsafe { __library.get(b"cuCtxPopCurrent_v2\0") }.map(|sym| *sym)?;
         let cuCtxGetDevice = unsafe { __library.get(b"cuCtxGetDevice\0") }.map(|sym| *sym)?;
@@ -3390,6 +3392,7 @@ impl Driver {
             cuDeviceGetUuid_v2,
             cuDeviceTotalMem_v2,
             cuDeviceGetAttribute,
+            cuDevicePrimaryCtxRetain,
             cuCtxPushCurrent_v2,
             cuCtxPopCurrent_v2,
             cuCtxGetDevice,
@@ -3484,6 +3487,9 @@ impl Driver {
         dev: CUdevice,
     ) -> CUresult {
         unsafe { (self.cuDeviceGetAttribute)(pi, attrib, dev) }
+    }
+    pub unsafe fn cuDevicePrimaryCtxRetain(&self, pctx: *mut CUcontext, dev: CUdevice) -> CUresult {
+        unsafe { (self.cuDevicePrimaryCtxRetain)(pctx, dev) }
     }
     pub unsafe fn cuCtxPushCurrent_v2(&self, ctx: CUcontext) -> CUresult {
         unsafe { (self.cuCtxPushCurrent_v2)(ctx) }

@@ -2,14 +2,13 @@
 
 use super::{memory, read, slice, submit};
 use crate::cuda::abi::*;
-use crate::cuda::callbacks::{Call, LEGACY_STREAM, Pending};
+use crate::cuda::callbacks::{Call, Pending};
 use crate::cuda::devices;
 use rangereplay_engine::address::Address;
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::inventory::Kind;
 use rangereplay_engine::operation::{Copy, Extent, Fill, Pitched, Request};
 use rangereplay_engine::reason::{Cause, Reason};
-use rangereplay_engine::settings::Per;
 use std::ptr::null_mut;
 
 /// The stream of a call that names none.
@@ -138,9 +137,8 @@ fn copy(call: &Call, given: CUstream, transfers: &[Transfer]) -> Option<Pending>
     let pending = submit(call, device, stream, || {
         transfers.iter().filter_map(|transfer| request(call.engine, *transfer)).collect()
     });
-    // A blocking copy, or any on the legacy stream, orders other streams even if it is not replayed.
-    let orders = call.engine.settings().per == Per::Range && (given.is_null() || stream == LEGACY_STREAM);
-    Some(if orders { pending.at_last(|_| device.agent.fence()) } else { pending })
+    // A copy that names no stream may block, and so orders other streams even if it is not replayed.
+    Some(if given.is_null() { pending.at_last(|_| device.agent.fence()) } else { pending })
 }
 
 /// `None` for a copy of nothing.

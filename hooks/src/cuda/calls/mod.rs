@@ -23,8 +23,12 @@ use rangereplay_engine::operation::{Request, Work};
 fn submit(call: &Call, device: &'static Device, stream: CUstream, describe: impl FnOnce() -> Vec<Request>) -> Pending {
     let work = || {
         let queue = device.queue(stream);
-        let obstacle = device.obstacle().map(Request::Once);
-        describe().into_iter().chain(obstacle).map(|request| Work { queue, request }).collect()
+        device.fence_legacy_stream(stream);
+        describe()
+            .into_iter()
+            .chain(device.obstacle().map(Request::Once))
+            .map(|request| Work { queue, request })
+            .collect()
     };
     Pending::submitting(device.agent.submit(call.name(), work), device, stream)
 }

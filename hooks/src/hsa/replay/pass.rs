@@ -8,6 +8,7 @@ use crate::hsa::abi::*;
 use crate::hsa::api::{self, call, checked};
 use crate::hsa::counted::{Bracket, RawPacket};
 use crate::hsa::packet::{NO_SIGNAL, Packet, Scope};
+use crate::hsa::signal;
 use crate::hsa::wait::Deadline;
 use rangereplay_engine::clock::{self, Interval};
 use rangereplay_engine::gpu::{GpuError, GpuResult};
@@ -176,7 +177,10 @@ impl<'a> Pass<'a> {
     }
 
     fn flush(&mut self) -> GpuResult<()> {
-        self.batch.run(self.deadline)?;
+        self.batch.run(self.deadline).map_err(|error| {
+            let finished = self.timed.iter().take_while(|&&timed| signal::value(timed) <= 0).count();
+            if matches!(error, GpuError::Timeout(_)) { GpuError::Stuck(self.ticks.len() + finished) } else { error }
+        })?;
         for signal in self.timed.drain(..) {
             let mut ticks = hsa_amd_profiling_dispatch_time_t::default();
             // SAFETY: the signal's packet has ended, on a queue that keeps times.
