@@ -48,3 +48,8 @@ impl Span {
 pub fn index(bytes: u64) -> usize {
     usize::try_from(bytes).expect("a 64-bit host")
 }
+
+/// The eight bytes at every `stride`-th offset, each taken for an address.
+pub(crate) fn words(bytes: &[u8], stride: usize) -> impl Iterator<Item = Address> {
+    bytes.array_windows().step_by(stride).map(|word| Address(u64::from_le_bytes(*word)))
+}

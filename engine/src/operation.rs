@@ -1,6 +1,6 @@
 //! What a back end says that a call does ([`Work`]), and what a recording keeps ([`Operation`]).
 
-use crate::address::{Address, Span};
+use crate::address::{Address, Span, words};
 use crate::ranges::Labels;
 use crate::reason::Reason;
 use crate::results::{KernelInfo, RangeId};
@@ -63,6 +63,13 @@ pub struct Launch {
     pub arguments: Vec<u8>,
     /// What else the back end needs to launch it again.
     pub native: Vec<u8>,
+}
+
+impl Launch {
+    /// Everything that it might use as a pointer without reading memory first.
+    pub(crate) fn pointers(&self) -> impl Iterator<Item = Address> {
+        words(&self.arguments, 4).chain(self.kernel.traits.variables.iter().copied())
+    }
 }
 
 /// `depth` slices of `height` rows of `width` bytes.

@@ -5,7 +5,7 @@
 //! a pointer is taken for one: in arguments, in module variables, and in device memory however
 //! many steps away.
 
-use crate::address::{Address, Span};
+use crate::address::{Address, Span, words};
 use crate::gpu::{AgentId, GpuResult};
 use crate::inventory::{Kind, Region, Regions};
 use crate::operation::Launch;
@@ -100,7 +100,7 @@ impl Reach {
     }
 
     pub fn of_launch(&self, regions: &Regions, launch: &Launch) -> Option<Exposure> {
-        let direct = self.of_pointers(regions, pointers(launch));
+        let direct = self.of_pointers(regions, launch.pointers());
         direct.max(self.of_pointers(regions, paired_halves(regions, &launch.arguments)))
     }
 
@@ -125,15 +125,6 @@ impl Reach {
         }
         if reached < span.end() { foreign(Cause::UntrackedMemory) } else { worst }
     }
-}
-
-/// Everything that a launch might use as a pointer without reading memory first.
-pub fn pointers(launch: &Launch) -> impl Iterator<Item = Address> {
-    words(&launch.arguments, 4).chain(launch.kernel.traits.variables.iter().copied())
-}
-
-fn words(bytes: &[u8], stride: usize) -> impl Iterator<Item = Address> {
-    bytes.array_windows().step_by(stride).map(|word| Address(u64::from_le_bytes(*word)))
 }
 
 /// Pointers passed as two 32-bit arguments, in any order and with others between them.

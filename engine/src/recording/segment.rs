@@ -1,6 +1,6 @@
 //! The open segment, and the rules for what may start one or join it.
 
-use super::reach::{self, Exposure, Reach};
+use super::reach::{Exposure, Reach};
 use crate::address::{Span, index};
 use crate::agent::Agent;
 use crate::clock;
@@ -105,7 +105,7 @@ impl Submission<'_> {
         for item in self.work {
             match &item.request {
                 Request::Launch(launch) | Request::RuntimeLaunch(launch) => {
-                    spans.extend(reach::pointers(launch).filter_map(|pointer| Some(regions.find(pointer)?.span)));
+                    spans.extend(launch.pointers().filter_map(|pointer| Some(regions.find(pointer)?.span)));
                 }
                 Request::Fill(fill) => spans.push(fill.to.span(fill.extent)),
                 Request::Copy(copy) | Request::Upload(copy) => spans.push(copy.to.span(copy.extent)),

@@ -3,12 +3,15 @@
 use super::Replay;
 use crate::address::Span;
 use crate::gpu::GpuResult;
+use crate::operation::Operation;
 use crate::reason::Reason;
 use crate::results::DivergenceKind;
 use crate::snapshot::Snapshot;
 
 /// A race does not show in every run.
 const ATTEMPTS: usize = 4;
+/// How much of each differing run is read after every operation.
+const WATCHED_BYTES: u64 = 4096;
 
 impl Replay<'_> {
     pub(super) fn locate_divergence(&mut self) -> Result<Option<u64>, Reason> {
@@ -51,14 +54,16 @@ impl Replay<'_> {
     /// The live run's steps were not kept, so all that is known to differ is its final bytes. This
     /// is the earliest operation that was the last to write some of them.
     fn first_wrong_write(&mut self) -> Result<Option<usize>, Reason> {
-        let allocations = self.comparison.allocations.iter();
-        let bytes: Vec<_> = allocations
-            .flat_map(|found| {
-                found.offsets.iter().map(|&(first, _)| Span { start: found.span.start.plus(first), bytes: 1 })
-            })
-            .collect();
+        let allocations = self.comparison.allocations.clone();
+        // Whole words are watched: a wrong value may share some bytes with the one that it replaced.
+        let watch = |allocation: Span, &(first, end): &(u64, u64)| {
+            let (first, end) = (first - first % 8, end.next_multiple_of(8).min(allocation.bytes));
+            Span { start: allocation.start.plus(first), bytes: (end - first).min(WATCHED_BYTES) }
+        };
+        let bytes: Vec<_> =
+            allocations.iter().flat_map(|found| found.offsets.iter().map(|run| watch(found.span, run))).collect();
         let read_all =
-            |snapshot: &mut Snapshot| bytes.iter().map(|&byte| snapshot.read(byte)).collect::<GpuResult<Vec<_>>>();
+            |snapshot: &mut Snapshot| bytes.iter().map(|&run| snapshot.read(run)).collect::<GpuResult<Vec<_>>>();
         self.rewind()?;
         let mut before = read_all(self.snapshot)?;
         let mut last_writers = vec![None; bytes.len()];
@@ -72,7 +77,11 @@ impl Replay<'_> {
             before = after;
             Ok(true)
         })?;
-        Ok(last_writers.into_iter().flatten().min())
+        // If the pass left out a store altogether, the best guess is whoever was given that memory.
+        let is_given = |pointer| allocations.iter().any(|found| found.span.contains(pointer));
+        let names_it =
+            |operation: &Operation| operation.selected().is_some_and(|(launch, _)| launch.pointers().any(is_given));
+        Ok(last_writers.into_iter().flatten().min().or_else(|| self.operations.iter().position(names_it)))
     }
 
     /// Calls `inspect` after each operation until it returns false. The rest still run, because
