@@ -48,6 +48,9 @@ pub enum GpuError {
     /// A pass timed out, in or before the selected dispatch with this number, counting from 0.
     #[error("a replayed kernel did not end")]
     Stuck(usize),
+    /// The counters could not be had.
+    #[error("{0}")]
+    Counters(String),
     #[error("{0}")]
     Failed(String),
 }

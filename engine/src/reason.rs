@@ -101,6 +101,7 @@ impl From<GpuError> for Reason {
             GpuError::OutOfMemory => Cause::NoRoom,
             GpuError::Timeout(_) => Cause::StillRunning,
             GpuError::Stuck(_) => return Self::new(Cause::WaitsOnOthers, ""),
+            GpuError::Counters(_) => Cause::NoCounters,
             GpuError::Failed(_) => Cause::GpuFailure,
         };
         Self::new(cause, error.to_string())

@@ -35,6 +35,9 @@ extern "C" fn at_exit() {
 extern "C" fn finish() {
     if let Some(engine) = engine_if_safe() {
         end_profile(engine);
+    } else if process::running().is_some() {
+        // The runtimes are about to be torn down, so the hooks must not replay after this either.
+        process::pass_through();
     }
 }
 

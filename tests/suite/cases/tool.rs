@@ -25,7 +25,13 @@ pub fn concurrency(suite: &mut Suite) {
     ];
     for (mode, harm) in harm_done {
         suite.case(&format!("{mode}-without-the-gate"), move |t| {
-            run_app(t, t.exec().env("RANGEREPLAY_FAULT", "no-gate"), FOLDER, mode).exits(1).says(harm);
+            let run = run_app(t, t.exec().env("RANGEREPLAY_FAULT", "no-gate"), FOLDER, mode);
+            // A write that lands between a restore and its digest is noticed by the engine first.
+            if run.stderr.contains("memory does not match its digests") {
+                run.exits(-6).says("stopping the program");
+            } else {
+                run.exits(1).says(harm);
+            }
         });
     }
 }

@@ -1,7 +1,7 @@
 //! Collects a plan over one segment, a group at a time.
 
 use super::metrics::Configuration;
-use super::{CudaPlan, Group, profiler};
+use super::{CudaPlan, Group, finish_before_cupti, profiler};
 use crate::cuda::abi::cupti::*;
 use crate::cuda::workspace::Workspace;
 use memmap2::{Advice, MmapMut};
@@ -10,10 +10,13 @@ use rangereplay_engine::gpu::{GpuError, GpuResult};
 use rangereplay_engine::operation::{Action, Operation};
 use rangereplay_engine::settings::Per;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 /// The fewest ranges that a session has room for. Each takes a megabyte of device memory.
 const MIN_CAPACITY: usize = 32;
+/// How long busy counters are waited for, unless the last wait was in vain.
+const BUSY_LIMIT: Duration = Duration::from_secs(3);
 
 /// The profiler, enabled on a context.
 ///
@@ -30,6 +33,13 @@ pub struct Session {
 impl Session {
     fn handle(&self) -> *mut CUpti_RangeProfiler_Object {
         self.object as *mut _
+    }
+
+    fn start(&self) -> Result<(), String> {
+        profiler!(cuptiRangeProfilerStart(
+            CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: self.handle() }..=pRangeProfilerObject
+        ))
+        .map(drop)
     }
 }
 
@@ -84,7 +94,21 @@ impl<'a> Collecting<'a> {
         })
     }
 
-    fn begin_group(&self, configuration: &Arc<Configuration>, ranges: usize) -> Result<(Session, MmapMut), String> {
+    /// Starts a group's first pass. A process that has just died keeps the counters a moment longer.
+    fn start_group(&self, configuration: &Arc<Configuration>, ranges: usize) -> Result<(Session, MmapMut), String> {
+        let began = Instant::now();
+        loop {
+            let started = self.set_up(configuration, ranges).and_then(|group| group.0.start().map(|()| group));
+            let busy = started.as_ref().is_err_and(|error| error.contains("HARDWARE_BUSY"));
+            if !busy || self.plan.found_busy.load(Relaxed) || began.elapsed() > BUSY_LIMIT {
+                self.plan.found_busy.store(busy, Relaxed);
+                return started;
+            }
+            std::thread::sleep(BUSY_LIMIT / 30);
+        }
+    }
+
+    fn set_up(&self, configuration: &Arc<Configuration>, ranges: usize) -> Result<(Session, MmapMut), String> {
         let session = self.open_session(configuration, ranges)?;
         let mut names = configuration.name_pointers();
         let sized = profiler!(cuptiRangeProfilerGetCounterDataSize(
@@ -141,26 +165,25 @@ impl<'a> Collecting<'a> {
                 pRangeName: c"range".as_ptr(),
             }..=pRangeName
         ))
-        .map_err(GpuError::Failed)?;
+        .map_err(GpuError::Counters)?;
         workspace.run_overlapped(self.operations, limit)?;
         profiler!(cuptiRangeProfilerPopRange(
             CUpti_RangeProfiler_PopRange_Params { pRangeProfilerObject: session.handle() }..=pRangeProfilerObject
         ))
-        .map_err(GpuError::Failed)?;
+        .map_err(GpuError::Counters)?;
         Ok((vec![0], 1))
     }
 
     fn run_pass(&mut self, workspace: &mut Workspace, limit: Duration) -> GpuResult<()> {
         let configuration = &self.plan.groups[self.finished.len()].configuration;
-        if self.current.is_none() {
-            self.current =
-                Some(self.begin_group(configuration, self.most_ranges(workspace)).map_err(GpuError::Failed)?);
+        match &self.current {
+            Some((session, _)) => session.start(),
+            None => {
+                self.start_group(configuration, self.most_ranges(workspace)).map(|begun| self.current = Some(begun))
+            }
         }
+        .map_err(GpuError::Counters)?;
         let (session, data) = self.current.as_ref().expect("set above");
-        profiler!(cuptiRangeProfilerStart(
-            CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: session.handle() }..=pRangeProfilerObject
-        ))
-        .map_err(GpuError::Failed)?;
         let submitted = self.submit(session, workspace, limit);
         // Stopping waits for the GPU with no limit. A stuck pass is stopped when the session is dropped.
         if let Err(timeout @ GpuError::Timeout(_)) = submitted {
@@ -170,8 +193,8 @@ impl<'a> Collecting<'a> {
             CUpti_RangeProfiler_Stop_Params { pRangeProfilerObject: session.handle() }..=isAllPassSubmitted
         ));
         let (rows, ranges) = submitted?;
-        if stopped.map_err(GpuError::Failed)?.isAllPassSubmitted != 0 {
-            self.finished.push(decode(session, data, &rows, ranges).map_err(GpuError::Failed)?);
+        if stopped.map_err(GpuError::Counters)?.isAllPassSubmitted != 0 {
+            self.finished.push(decode(session, data, &rows, ranges).map_err(GpuError::Counters)?);
             *self.plan.gpu.session.lock() = self.current.take().map(|(session, _)| session);
         }
         Ok(())
@@ -202,6 +225,7 @@ impl Collection for Collecting<'_> {
     }
 
     fn finish(self: Box<Self>) -> GpuResult<Readings> {
+        self.plan.first_finish.call_once(finish_before_cupti);
         let groups = || self.plan.groups.iter().zip(&self.finished);
         let row = |row: usize| groups().flat_map(move |(group, rows): (&Group, _)| &rows[row][..group.columns]);
         let nanoseconds =

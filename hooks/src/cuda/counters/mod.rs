@@ -9,13 +9,15 @@ mod sets;
 
 use super::gpu::CudaGpu;
 use super::libraries::{NO_PERMISSION, load_cupti};
+use crate::process;
 pub use collection::Session;
 use metrics::{Chip, Configuration};
 use rangereplay_engine::counting::{Collection, Column, Counter, CounterError, CounterRequest, Plan, Schedule};
 use rangereplay_engine::gpu::GpuResult;
 use rangereplay_engine::operation::Operation;
 use rangereplay_engine::settings::Per;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 
 /// Measures a kernel without the gaps that events around it include.
 const DURATION: &str = "gpu__time_duration.sum";
@@ -44,6 +46,14 @@ struct CudaPlan {
     gpu: CudaGpu,
     groups: Vec<Group>,
     schedule: Schedule,
+    found_busy: AtomicBool,
+    first_finish: Once,
+}
+
+/// CUPTI makes its static objects at their first use, and they are destroyed at exit in reverse
+/// order. A replay at exit needs them, so our handler is registered again once they exist.
+fn finish_before_cupti() {
+    process::finish_at_exit();
 }
 
 fn open_chip(gpu: &CudaGpu) -> Result<Chip, CounterError> {
@@ -87,7 +97,8 @@ pub fn plan(gpu: &CudaGpu, request: &CounterRequest) -> Result<Arc<dyn Plan>, Co
         schedule.passes += group.configuration.passes;
         groups.push(group);
     }
-    Ok(Arc::new(CudaPlan { gpu: gpu.clone(), groups, schedule }))
+    finish_before_cupti();
+    Ok(Arc::new(CudaPlan { gpu: gpu.clone(), groups, schedule, found_busy: false.into(), first_finish: Once::new() }))
 }
 
 /// The duration is added where it costs no pass.
