@@ -140,8 +140,11 @@ extern "C" fn on_unload() {
         runtime.nodes.iter().for_each(|node| drop(node.agent.vacate(&reason)));
         runtime.ledger.forget_all(runtime.engine, &reason.detail);
     });
-    HOOKED.store(ptr::null_mut(), Ordering::Release);
+    // SAFETY: a runtime is never freed.
+    let hooked = unsafe { HOOKED.swap(ptr::null_mut(), Ordering::AcqRel).as_ref() };
+    // This part is also needed at exit, when hooks no longer run.
     let _ = guard::contain(|| {
+        hooked.inspect(|runtime| runtime.physical.unmap_all());
         LOADED.lock().take().into_iter().flatten().flatten().for_each(|device| device.close());
     });
 }

@@ -25,6 +25,7 @@ struct Handle {
 
 struct Mapping {
     handle: u64,
+    bytes: usize,
     /// `None` is the CPU.
     writers: BTreeSet<Option<AgentId>>,
 }
@@ -62,6 +63,16 @@ impl Tables {
 }
 
 impl Physical {
+    /// Unmaps what the program left mapped, just before the runtime would. ROCm 6.4 does it through
+    /// agents that it has already deleted, and only survives if nothing has reused their memory.
+    pub fn unmap_all(&self) {
+        // In a forked child, the lock may be held for good.
+        for (start, mapping) in self.0.try_lock().iter_mut().flat_map(|tables| tables.mappings.drain()) {
+            // SAFETY: the runtime is ending, and refuses a mapping that is gone.
+            unsafe { call!(amd.hsa_amd_vmem_unmap_fn(start.0 as *mut c_void, mapping.bytes)) };
+        }
+    }
+
     fn add(&self, handle: hsa_amd_vmem_alloc_handle_t, place: Place, kind: Kind) {
         self.0.lock().handles.insert(handle.handle, Handle { place, kind, mappings: BTreeSet::new() });
     }
@@ -126,7 +137,7 @@ pub unsafe extern "C" fn map(
         let Some(known) = tables.handles.get_mut(&handle.handle) else { return };
         known.mappings.insert(span.start);
         let block = Block::new(span, known.place, None);
-        tables.mappings.insert(span.start, Mapping { handle: handle.handle, writers: BTreeSet::new() });
+        tables.mappings.insert(span.start, Mapping { handle: handle.handle, bytes, writers: BTreeSet::new() });
         runtime.ledger.add(runtime.engine, block, hip::current_call().unwrap_or("hsa_amd_vmem_map"));
     })
 }

@@ -100,9 +100,9 @@ impl Queues {
         deadline.wait(|| self.0.read().iter().all(|queue| queue.idle.is_done()))
     }
 
-    /// For when the runtime ends. Those that the program left may still be called back.
+    /// For when the runtime ends, and takes its remaining queues with it.
     pub fn forget(&self) {
-        std::mem::forget(std::mem::take(&mut *self.0.write()));
+        self.0.write().clear();
         COOPERATIVE.lock().clear();
     }
 }
