@@ -8,6 +8,7 @@ use crate::engine::Engine;
 use crate::faults::FAULTS;
 use crate::gate::{Gate, Pass};
 use crate::gpu::{AgentId, Gpu, GpuError};
+use crate::inventory::{Kind, Region};
 use crate::operation::{Kernel, KernelTraits, Work};
 use crate::reason::{Cause, Reason};
 use crate::recording::{Admission, Recorder};
@@ -173,6 +174,13 @@ impl Agent {
             Ok(Some(plan))
         };
         self.plan.get_or_init(make).clone()
+    }
+
+    /// The pinned and managed memory that this agent's kernels can write.
+    pub(crate) fn host_visible(&self) -> Vec<Arc<Region>> {
+        let mut regions = self.engine.inventory().read().since(0, Kind::HostVisible);
+        regions.retain(|region| self.gpu.can_write(region.span.start));
+        regions
     }
 
     pub(crate) fn limit_patience(&self, most: Patience) {

@@ -76,6 +76,12 @@ pub trait Gpu: Send + Sync {
 
     fn pin(&self, bytes: usize) -> GpuResult<Box<dyn Pinned>>;
 
+    /// Whether this GPU can read and write some pinned or managed memory. What it cannot is left
+    /// out of its snapshots.
+    fn can_write(&self, _host_visible: Address) -> bool {
+        true
+    }
+
     /// Reads the host side of a copy that the program asked for. A bad address is an error.
     fn read_host(&self, from: Address, into: &mut [u8]) -> GpuResult<()>;
 

@@ -190,7 +190,7 @@ impl OpenSegment {
         let isolated = isolates(&reach, &uploads)?;
         if isolated {
             engine.agents().into_iter().try_for_each(Agent::drain)?;
-            snapshot.append(inventory.read().since(0, Kind::HostVisible));
+            snapshot.append(agent.host_visible());
             let foreign: Vec<_> = exposed.into_iter().filter(|region| region.kind != Kind::HostVisible).collect();
             reach.trace(snapshot, &foreign)?;
             isolates(&reach, &uploads)?;
