@@ -2,6 +2,7 @@
 #include "chain.h"
 
 #include <atomic>
+#include <cassert>
 #include <dlfcn.h>
 #include <thread>
 
@@ -123,6 +124,41 @@ void access_changes() {
     chain.check();
 }
 
+__global__ void checked_step(unsigned *acc) {
+    assert(*acc < 1000);
+    if (threadIdx.x == 0) *acc = 3 * *acc + 1;
+}
+
+// An assertion would print, so its kernel is given a pinned buffer, which another thread rules out.
+void asserts() {
+    Chain chain;
+    std::thread(pause).detach();
+    {
+        Range range("work");
+        checked_step<<<1, 64>>>(chain.acc);
+        chain.expect_step(1);
+    }
+    chain.check();
+}
+
+// Each GPU has an address of its own for registered pages, and only the second can reach its own memory.
+void out_of_reach() {
+    Chain chain;
+    unsigned *page = (unsigned *)calloc(4096, 1), *registered, *elsewhere;
+    CHECK(hipHostRegister(page, 4096, hipHostRegisterMapped));
+    CHECK(hipHostGetDevicePointer((void **)&registered, page, 0));
+    CHECK(hipSetDevice(1));
+    CHECK(hipExtMallocWithFlags((void **)&elsewhere, 4096, hipDeviceMallocFinegrained));
+    CHECK(hipSetDevice(0));
+    {
+        Range range("work");
+        chain.step();
+        step<<<1, 64>>>(registered, 1);
+    }
+    chain.check();
+    EXPECT_EQ(*page, 1);
+}
+
 // New streams and graphs get kernarg pools in device memory, and write them, while others replay.
 void pools_made_meanwhile() {
     Chain chain, other;
@@ -157,6 +193,8 @@ int main(int argc, char **argv) {
         {"fill-patterns", fill_patterns},
         {"queue-destroyed", queue_destroyed},
         {"access-changes", access_changes},
+        {"asserts", asserts},
+        {"out-of-reach", out_of_reach},
         {"pools-made-meanwhile", pools_made_meanwhile},
     });
 }

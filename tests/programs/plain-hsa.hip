@@ -127,6 +127,10 @@ struct Session : Runtime {
 
 void steps() {
     Session session;
+    // No GPU has been allowed to touch it, so no snapshot may.
+    void *unreachable;
+    CHECK(hsa_amd_memory_pool_allocate(Side(HSA_DEVICE_TYPE_CPU, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED).pool, 64, 0,
+                                       &unreachable));
     Range range("work");
     for (int i = 0; i < 3; i++) session.step();
 }

@@ -4,7 +4,7 @@ use super::abi::*;
 use super::api::{call, checked};
 use super::counted::{Bracket, CountedAgent, Shape};
 use super::counters;
-use super::memory::Ledger;
+use super::memory::{Ledger, sharing};
 use super::owned::HostBuffer;
 use super::queue::Queues;
 use super::replay::{Batch, OwnKernels, Pass, Uncounted};
@@ -137,6 +137,10 @@ impl Gpu for Device {
     fn pin(&self, bytes: usize) -> GpuResult<Box<dyn Pinned>> {
         let pool = pool_with(&self.host_pools, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED)?;
         Ok(Box::new(HostBuffer::new(pool, 0, self.handle, bytes)?))
+    }
+
+    fn can_write(&self, address: Address) -> bool {
+        self.ledger.find(address).is_some_and(|block| block.is_managed || sharing::is_writable_by(self.handle, address))
     }
 
     fn read_host(&self, from: Address, into: &mut [u8]) -> GpuResult<()> {

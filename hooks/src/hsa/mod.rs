@@ -18,6 +18,7 @@ mod counters;
 mod device;
 mod library;
 pub mod memory;
+mod newer;
 mod owned;
 mod packet;
 mod queue;

@@ -7,7 +7,7 @@ use super::memory::Ledger;
 use super::memory::allocation::Locks;
 use super::memory::virtual_memory::Physical;
 use super::signal::Promises;
-use super::{api, table, topology};
+use super::{api, newer, table, topology};
 use crate::{guard, process};
 use parking_lot::Mutex;
 use rangereplay_engine::agent::Agent;
@@ -108,9 +108,11 @@ unsafe extern "C" fn on_load(tables: &HsaApiTable, _version: u64, _failed: u64, 
     });
     let devices = loaded.insert(devices.flatten());
     process::hook(|engine| {
+        // SAFETY: the caller's promise.
+        let devices = devices.clone().and_then(|devices| unsafe { newer::install(tables.amd_ext_) }.map(|()| devices));
         let devices = match devices {
             Ok(devices) => devices,
-            Err(why) => return engine.problem(why.clone()),
+            Err(why) => return engine.problem(why),
         };
         let add = |device: &Arc<Device>| Node {
             id: device.info().id,

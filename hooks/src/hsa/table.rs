@@ -1,4 +1,5 @@
-//! The HSA calls that are hooked. Any other neither runs work nor changes who can touch memory.
+//! The HSA calls that are hooked. Any other of ROCm 6 neither runs work nor changes who can touch
+//! memory; [`super::newer`] deals with later ones.
 
 use super::abi::*;
 use super::memory::{allocation, sharing, virtual_memory};

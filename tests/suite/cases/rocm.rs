@@ -44,6 +44,7 @@ fn hip(suite: &mut Suite) {
         ("registered-by-dlsym", 3),
         ("fill-patterns", 4),
         ("queue-destroyed", 1),
+        ("asserts", 1),
     ];
     for (mode, dispatches) in modes {
         suite.case_on(Amd, mode, move |t| {
@@ -56,6 +57,11 @@ fn hip(suite: &mut Suite) {
     suite.case_on(Amd, "access-changes", |t| {
         let run = t.profile().marked().run("hip-internals access-changes");
         run.passes().range("work").is_replayed(4).has("Segment_Count", 3);
+    });
+
+    suite.case_on(Amd, "out-of-reach", |t| {
+        let run = t.profile().all_agents().marked().run("hip-internals out-of-reach");
+        run.passes().range("work").is_replayed(2);
     });
 
     suite.case_on(Amd, "pools-made-meanwhile", |t| {
@@ -78,6 +84,12 @@ fn hip(suite: &mut Suite) {
 
     suite.case_on(Amd, "a-whole-range-keeps-its-order", |t| {
         t.profile().marked().options("--per range").run("streams events").passes().range("work").is_replayed(9);
+    });
+
+    // Unoptimised kernels ask for every hidden argument, those for printf and the heap among them.
+    suite.case_on(Amd, "unoptimised", |t| {
+        let program = t.build("programs/chain.hip", &["-O0"]);
+        t.profile().marked().run_command(&[&program, "direct"]).passes().range("chain").is_replayed(3);
     });
 
     suite.case_on(Amd, "a-stripped-static-variable", |t| {

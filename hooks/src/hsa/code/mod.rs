@@ -1,5 +1,6 @@
 //! The kernels and variables of the executables that are loaded.
 
+mod host_calls;
 mod object;
 
 pub use object::{Argument, Role};
@@ -31,13 +32,14 @@ pub struct LoadedKernel {
 }
 
 impl LoadedKernel {
-    fn new(code: KernelCode, variables: Arc<[Address]>) -> Self {
-        let has = |role| code.arguments.iter().any(|argument| argument.role == role);
+    fn new(code: KernelCode, variables: Arc<[Address]>, calls_host: bool) -> Self {
         // The heap grows by host calls, so it is asked about first.
-        let service = [(Role::Heap, Cause::DeviceHeap), (Role::Hostcall, Cause::DevicePrintf)]
-            .into_iter()
-            .find(|&(role, _)| has(role));
-        let runs_once = collective::runs_once(&code.symbol).or_else(|| Some(Reason::new(service?.1, "")));
+        let service = if calls_host && code.has(Role::Heap) {
+            Some(Cause::DeviceHeap)
+        } else {
+            (calls_host && code.has(Role::Hostcall) || code.has(Role::PrintfBuffer)).then_some(Cause::DevicePrintf)
+        };
+        let runs_once = collective::runs_once(&code.symbol).or_else(|| Some(Reason::new(service?, "")));
         Self {
             blit: Blit::of(&code.symbol),
             code,
@@ -59,7 +61,9 @@ impl LoadedKernel {
             return block.to_vec();
         }
         let mut copy = vec![0; block.len()];
-        for argument in self.code.arguments.iter().filter(|argument| argument.role != Role::Unused) {
+        // A kernel that is replayed makes no host call, and so does not reach that pinned buffer.
+        let is_used = |argument: &&Argument| !matches!(argument.role, Role::Unused | Role::Hostcall);
+        for argument in self.code.arguments.iter().filter(is_used) {
             let bytes = argument.offset..argument.offset + argument.bytes;
             copy[bytes.clone()].copy_from_slice(&block[bytes]);
         }
@@ -89,7 +93,7 @@ impl Kernels {
         let symbol = format!("kernel at {kernel_object:#x}");
         let code =
             KernelCode { symbol, descriptor: kernel_object, resources: Default::default(), arguments: Vec::new() };
-        let mut kernel = LoadedKernel::new(code, Arc::default());
+        let mut kernel = LoadedKernel::new(code, Arc::default(), false);
         kernel.traits.runs_once = Some(Reason::new(Cause::UnknownKernel, "its code object has no readable metadata"));
         self.by_object.write().entry(kernel_object).or_insert(Arc::new(kernel)).clone()
     }
@@ -104,7 +108,7 @@ impl Kernels {
         let mut by_object = self.by_object.write();
         let list = |code: KernelCode| {
             let kernel_object = code.descriptor.wrapping_add(delta);
-            by_object.insert(kernel_object, Arc::new(LoadedKernel::new(code, variables.clone())));
+            by_object.insert(kernel_object, Arc::new(LoadedKernel::new(code, variables.clone(), object.calls_host)));
             kernel_object
         };
         Module { agent: node.agent, kernel_objects: object.kernels.into_iter().map(list).collect(), variables }

@@ -3,9 +3,10 @@
 //! The runtime's symbol queries would not do: they give an argument size of 0 for hand-written
 //! kernels, say nothing of hidden arguments, and leave out `static` variables.
 
+use super::host_calls::{Function, outlives_host_calls};
 use object::elf::{NoteType, SHF_WRITE};
 use object::read::elf::{ElfFile64, ElfSection64, ElfSymbol64, SectionHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rangereplay_engine::address::{Address, Span};
 use rangereplay_engine::results::KernelResources;
 use serde::Deserialize;
@@ -33,6 +34,7 @@ pub enum Role {
     QueuePointer,
     GridSync,
     Hostcall,
+    PrintfBuffer,
     Heap,
     /// Any other that the runtime fills in.
     Hidden,
@@ -72,6 +74,12 @@ pub struct KernelCode {
     pub arguments: Vec<Argument>,
 }
 
+impl KernelCode {
+    pub fn has(&self, role: Role) -> bool {
+        self.arguments.iter().any(|argument| argument.role == role)
+    }
+}
+
 pub struct Variable {
     pub name: String,
     /// Before relocation.
@@ -81,6 +89,8 @@ pub struct Variable {
 pub struct CodeObject {
     pub kernels: Vec<KernelCode>,
     pub variables: Vec<Variable>,
+    /// Whether its kernels may really use the host calls and the heap that they ask for.
+    pub calls_host: bool,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +128,8 @@ impl ArgumentMetadata<'_> {
             "global_buffer" => Role::Pointer,
             "hidden_queue_ptr" => Role::QueuePointer,
             "hidden_multigrid_sync_arg" => Role::GridSync,
-            "hidden_hostcall_buffer" | "hidden_printf_buffer" => Role::Hostcall,
+            "hidden_hostcall_buffer" => Role::Hostcall,
+            "hidden_printf_buffer" => Role::PrintfBuffer,
             "hidden_heap_v1" => Role::Heap,
             "hidden_none" => Role::Unused,
             kind if kind.starts_with("hidden_") => Role::Hidden,
@@ -149,8 +160,22 @@ impl CodeObject {
             let name = metadata.symbol.strip_suffix(".kd").unwrap_or(metadata.symbol);
             Some(KernelCode { symbol: name.into(), descriptor: symbol.address(), resources, arguments })
         };
-        let kernels = elf.dynamic_symbols().chain(elf.symbols()).filter_map(kernel).collect();
-        Ok(Self { kernels, variables: variables(&elf) })
+        let kernels: Vec<_> = elf.dynamic_symbols().chain(elf.symbols()).filter_map(kernel).collect();
+        let is_asked = kernels.iter().any(|kernel| kernel.has(Role::Hostcall) || kernel.has(Role::Heap));
+        Ok(Self { kernels, variables: variables(&elf), calls_host: is_asked && calls_host(&elf) })
+    }
+}
+
+fn calls_host(elf: &Elf) -> bool {
+    let functions = elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).map(|symbol| Function {
+        name: symbol.name().unwrap_or_default(),
+        addresses: symbol.address()..symbol.address().saturating_add(symbol.size()),
+    });
+    let functions: Vec<_> = functions.collect();
+    let mut code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
+    match (code.next(), code.next()) {
+        (Some(text), None) => text.data().map_or(true, |bytes| outlives_host_calls(text.address(), bytes, &functions)),
+        _ => true,
     }
 }
 

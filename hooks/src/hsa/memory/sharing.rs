@@ -8,6 +8,26 @@ use crate::hsa::runtime::{self, Runtime};
 use rangereplay_engine::address::{Address, Span};
 use rangereplay_engine::inventory::Kind;
 use std::ffi::{c_int, c_void};
+use std::ptr;
+
+/// A GPU faults on any memory that has not been mapped for it, in the host's pools too.
+pub fn is_writable_by(agent: hsa_agent_t, address: Address) -> bool {
+    let address = address.0 as *mut c_void;
+    let mut info = hsa_amd_pointer_info_t::default();
+    info.size = size_of_val(&info).try_into().expect("a small record");
+    let (mut count, mut agents, mut rights) = (0, ptr::null_mut(), HSA_ACCESS_PERMISSION_NONE);
+    // SAFETY: the pointers are to locals. The list of agents comes from `malloc`, and is ours.
+    unsafe {
+        call!(amd.hsa_amd_pointer_info_fn(address, &raw mut info, Some(libc::malloc), &raw mut count, &raw mut agents));
+        let is_listed = api::array(agents, count as usize).iter().any(|listed| listed.handle == agent.handle);
+        libc::free(agents.cast());
+        if matches!(info.type_, HSA_EXT_POINTER_TYPE_HSA | HSA_EXT_POINTER_TYPE_LOCKED) {
+            return is_listed;
+        }
+        call!(amd.hsa_amd_vmem_get_access_fn(address, &raw mut rights, agent));
+        rights == HSA_ACCESS_PERMISSION_RW
+    }
+}
 
 pub unsafe extern "C" fn allow_access(
     count: u32,
