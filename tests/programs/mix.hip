@@ -22,10 +22,12 @@ void launch(unsigned launches, unsigned step) {
     EXPECT_EQ(fetch(out), launches * (THREADS - 1));
 }
 
-void each_device() {
+// The first two devices and the last two. HIP compiles its own kernels for each one that is used.
+void outer_devices() {
     int devices;
     CHECK(hipGetDeviceCount(&devices));
     for (int device = 0; device < devices; device++) {
+        if (device >= 2 && device < devices - 2) continue;
         CHECK(hipSetDevice(device));
         launch(1, 24 + device);
     }
@@ -35,6 +37,6 @@ int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"twice", [] { launch(2, 16); }},
         {"often", [] { launch(70, 1); }},
-        {"each-device", each_device},
+        {"outer-devices", outer_devices},
     });
 }

@@ -93,18 +93,27 @@ fn dies_and_engines(compute_units: u64) -> (u64, u64) {
 
 fn shapes(t: &Case, compute_units: &[u64]) {
     let agents: Vec<_> = compute_units.iter().map(u64::to_string).collect();
-    let profile = t.profile().softgpu(&agents.join(",")).pmc(&[&["SQ_WAVES", "TCC_WRITE", "CU_NUM"]]);
-    let run = profile.options("-f json").run("mix each-device");
-    run.passes().counts_exactly(&[("mix", agents.len())]);
-
-    let json: Value = serde_json::from_slice(&fs::read(&run.files("results.json")[0]).unwrap()).unwrap();
+    let (agents, names) = (agents.join(","), ["SQ_WAVES", "TCC_WRITE", "CU_NUM"]);
     let list = |value: &Value| value.as_array().unwrap().clone();
-    let counters = list(&json["rocprofiler-sdk-tool"][0]["counters"]);
-    let ids: BTreeSet<_> = counters.iter().map(|counter| counter["id"]["handle"].as_u64()).collect();
-    assert_eq!((counters.len(), ids.len()), (3 * agents.len(), 3 * agents.len()));
 
+    let planned = t.rangereplay("counters").softgpu(&agents).pmc(&[&names]).options("--json").output();
+    let planned = list(&serde_json::from_str(&planned.exits(0).stdout).unwrap());
+    let mut ids = BTreeSet::new();
+    for (agent, &units) in planned.iter().zip(compute_units) {
+        let columns = list(&agent["schedule"]["columns"]);
+        let waves = list(&columns[0]["counter"]["dimensions"]);
+        assert_eq!(waves.last().unwrap()["extent"], dies_and_engines(units).1);
+        ids.extend(columns.iter().map(|column| column["counter"]["id"].as_u64().unwrap()));
+    }
+    assert_eq!(ids.len(), names.len() * compute_units.len());
+
+    let run = t.profile().softgpu(&agents).pmc(&[&names]).options("-f json").run("mix outer-devices");
+    let used = compute_units.len().min(4);
+    run.passes().counts_exactly(&[("mix", used)]);
+    let json: Value = serde_json::from_slice(&fs::read(&run.files("results.json")[0]).unwrap()).unwrap();
+    let counters = list(&json["rocprofiler-sdk-tool"][0]["counters"]);
     let records = list(&json["rocprofiler-sdk-tool"][0]["callback_records"]["counter_collection"]);
-    assert_eq!(records.len(), agents.len());
+    assert_eq!(records.len(), used);
     for record in records {
         let launch = &record["dispatch_data"]["dispatch_info"];
         let workgroups = launch["grid_size"]["x"].as_u64().unwrap() / 128;
@@ -135,7 +144,7 @@ fn shapes(t: &Case, compute_units: &[u64]) {
 fn one_agent_refuses(t: &Case) {
     fs::write(t.folder.join("extra.yaml"), DEFINITIONS).unwrap();
     let profile = t.profile().softgpu("8,80").pmc(&[&["SQ_WAVES", "SECOND_DIE"]]);
-    let run = profile.options("--extra-counters extra.yaml").run("mix each-device");
+    let run = profile.options("--extra-counters extra.yaml").run("mix outer-devices");
     run.passes().counts_exactly(&[("mix", 1)]);
     assert_eq!(run.dispatches()[0].counter("SECOND_DIE"), 24.0);
     let declined: Vec<_> = run.ranges().into_iter().filter(|range| range.status() == "declined").collect();
