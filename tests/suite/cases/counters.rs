@@ -29,8 +29,9 @@ SECOND_DIE: {architectures: {gfx942: {expression: 'select(WAVES, [DIMENSION_XCC=
 pub fn cases(suite: &mut Suite) {
     let mut case = |name, body: fn(&Case)| suite.case_on(Vendor::Amd, name, body);
     case("sixty-in-the-fewest-passes", sixty);
-    case("each-agent-has-its-own-dimensions", |t| shapes(t, &[8, 4, 304]));
-    case("sixty-four-agents", |t| shapes(t, &[1, 8, 12, 4].repeat(16)));
+    case("each-agent-has-its-own-dimensions", |t| drop(shapes(t, &[8, 4, 304], &[])));
+    case("an-installed-aqlprofile", installed_library);
+    case("sixty-four-agents", |t| drop(shapes(t, &[1, 8, 12, 4].repeat(16), &[])));
     case("an-agent-that-cannot-count-stops-no-other", one_agent_refuses);
     case("definitions-come-from-the-metrics-path", metrics_path);
     case("listing-and-searching", listing);
@@ -91,12 +92,17 @@ fn dies_and_engines(compute_units: u64) -> (u64, u64) {
     if compute_units == 304 { (8, 4) } else { (1, compute_units.div_ceil(4)) }
 }
 
-fn shapes(t: &Case, compute_units: &[u64]) {
+fn shapes(t: &Case, compute_units: &[u64], variables: &[(&str, &str)]) -> Run {
     let agents: Vec<_> = compute_units.iter().map(u64::to_string).collect();
     let (agents, names) = (agents.join(","), ["SQ_WAVES", "TCC_WRITE", "CU_NUM"]);
     let list = |value: &Value| value.as_array().unwrap().clone();
 
-    let planned = t.rangereplay("counters").softgpu(&agents).pmc(&[&names]).options("--json").output();
+    let command = |name| {
+        let command = t.rangereplay(name).softgpu(&agents).pmc(&[&names]);
+        variables.iter().fold(command, |command, (name, value)| command.env(name, value))
+    };
+
+    let planned = command("counters").options("--json").output();
     let planned = list(&serde_json::from_str(&planned.exits(0).stdout).unwrap());
     let mut ids = BTreeSet::new();
     for (agent, &units) in planned.iter().zip(compute_units) {
@@ -107,7 +113,7 @@ fn shapes(t: &Case, compute_units: &[u64]) {
     }
     assert_eq!(ids.len(), names.len() * compute_units.len());
 
-    let run = t.profile().softgpu(&agents).pmc(&[&names]).options("-f json").run("mix outer-devices");
+    let run = command("profile").csv().options("-f json").run("mix outer-devices");
     let used = compute_units.len().min(4);
     run.passes().counts_exactly(&[("mix", used)]);
     let json: Value = serde_json::from_slice(&fs::read(&run.files("results.json")[0]).unwrap()).unwrap();
@@ -139,6 +145,16 @@ fn shapes(t: &Case, compute_units: &[u64]) {
         }
         assert_eq!(samples("SQ_WAVES", &[dies, 1, engines]), waves, "with {units} units");
     }
+    run
+}
+
+fn installed_library(t: &Case) {
+    let library = t.build("programs/aqlprofile.hip", &["-shared", "-fPIC"]);
+    fs::create_dir(t.folder.join("lib")).unwrap();
+    fs::copy(library, t.folder.join("lib/libhsa-amd-aqlprofile64.so.1")).unwrap();
+    // The last agent loads a copy, later than anything else has registered an exit handler.
+    let run = shapes(t, &[8, 8, 4], &[("ROCM_PATH", t.folder.to_str().unwrap())]);
+    assert_eq!(run.stdout.matches("aqlprofile is loaded").count(), 2);
 }
 
 fn one_agent_refuses(t: &Case) {

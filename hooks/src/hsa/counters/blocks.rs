@@ -1,15 +1,18 @@
 //! What aqlprofile says of an agent's blocks, checked against the agent's own shape.
 
 use super::abi::{self, Status};
-use super::library::Registered;
+use super::library::{self, Registered};
 use super::packets::Packets;
 use crate::hsa::counted::Shape;
+use crate::process;
+use parking_lot::Mutex;
 use rangereplay_engine::counters::{Block, Definition, Event, Resolution, Source};
 use rangereplay_engine::counting::{CounterError, Dimension};
 use rangereplay_engine::gpu::{GpuError, GpuResult};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 const XCC: &str = "DIMENSION_XCC";
 const INSTANCE: &str = "DIMENSION_INSTANCE";
@@ -44,13 +47,31 @@ struct Layout {
 
 impl Blocks {
     /// The blocks that `definitions` name, as far as the agent has them.
-    pub fn discover(agent: Registered, definitions: &[Definition]) -> Result<Self, CounterError> {
+    ///
+    /// The last kernels are replayed while the process exits, and two things keep aqlprofile usable
+    /// then. It is asked only once, since its answers come from thread-locals, which are destroyed
+    /// first. And our exit handler is registered again, to run before the destructors of its globals.
+    pub fn of(architecture: &str, shape: Shape, definitions: &[Definition]) -> Result<Arc<Self>, CounterError> {
+        type Question = (String, Shape, BTreeSet<String>);
+        static KNOWN: Mutex<Vec<(Question, Arc<Blocks>)>> = Mutex::new(Vec::new());
+
         let names = definitions.iter().filter_map(|definition| match &definition.source {
-            Source::Event { block, .. } => Some(block),
+            Source::Event { block, .. } => Some(block.clone()),
             Source::Expression(_) => None,
         });
+        let question = (architecture.to_owned(), shape, names.collect());
+        if let Some((_, blocks)) = KNOWN.lock().iter().find(|(asked, _)| *asked == question) {
+            return Ok(blocks.clone());
+        }
+        let blocks = Arc::new(Self::discover(library::register(architecture, shape)?, &question.2)?);
+        process::finish_at_exit();
+        KNOWN.lock().push((question, blocks.clone()));
+        Ok(blocks)
+    }
+
+    fn discover(agent: Registered, names: &BTreeSet<String>) -> Result<Self, CounterError> {
         let mut by_name = BTreeMap::new();
-        for name in names.collect::<BTreeSet<_>>() {
+        for name in names {
             let Some((id, instances, slots)) = query(agent, name) else { continue };
             let first = abi::Event { block: id, ..abi::Event::default() };
             let (Some(dimensions), Ok(samples @ 1..)) = (dimensions(agent, first), count_samples(agent, first)) else {

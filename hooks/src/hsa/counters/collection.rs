@@ -18,7 +18,7 @@ const MAX_SLOTS: usize = 32;
 pub struct AgentPlan {
     prepared: Mutex<Prepared>,
     agent: Arc<dyn CountedAgent>,
-    blocks: Blocks,
+    blocks: Arc<Blocks>,
     program: Program,
 }
 
@@ -38,7 +38,7 @@ struct PassPackets {
 }
 
 impl AgentPlan {
-    pub fn new(agent: Arc<dyn CountedAgent>, blocks: Blocks, program: Program) -> Self {
+    pub fn new(agent: Arc<dyn CountedAgent>, blocks: Arc<Blocks>, program: Program) -> Self {
         let passes = program.passes().map(|_| PassPackets::default()).collect();
         Self { prepared: Mutex::new(Prepared { passes, memory: Arena::default() }), agent, blocks, program }
     }

@@ -40,7 +40,7 @@ fn extra_definitions(info: &AgentInfo, request: &CounterRequest) -> Result<Vec<D
     path.map_or(Ok(Vec::new()), |path| Ok(definitions::File::read(path)?.of(&info.architecture)))
 }
 
-fn catalog(agent: &dyn CountedAgent, extra: &[Definition]) -> Result<(Catalog, Blocks), CounterError> {
+fn catalog(agent: &dyn CountedAgent, extra: &[Definition]) -> Result<(Catalog, Arc<Blocks>), CounterError> {
     let info = agent.info();
     let mut definitions = definitions::standard(&info.architecture)?;
     definitions.extend_from_slice(extra);
@@ -52,7 +52,7 @@ fn catalog(agent: &dyn CountedAgent, extra: &[Definition]) -> Result<(Catalog, B
             definitions::FILE_NAME
         )));
     }
-    let blocks = Blocks::discover(library::register(&info.architecture, agent.shape())?, &definitions)?;
+    let blocks = Blocks::of(&info.architecture, agent.shape(), &definitions)?;
     let hardware = Hardware {
         agent: info.id,
         blocks: blocks.for_planning(),
