@@ -7,6 +7,10 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// How far outside a region a pointer to it may lie: an end iterator, or the base of an array that
+/// counts from 1.
+const MARGIN: u64 = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// An allocation, mapping or module variable that only GPUs of this process can touch.
@@ -86,6 +90,23 @@ impl Regions {
         region.span.contains(address).then_some(region)
     }
 
+    /// The region at `pointer`, or if there is none, those that it lies just outside.
+    #[inline]
+    pub fn pointed_to(&self, pointer: Address) -> impl Iterator<Item = &Arc<Region>> {
+        let around = Span::new(pointer.0.saturating_sub(MARGIN), 2 * MARGIN + 1);
+        let possible = self.bounds.is_some_and(|(low, high)| low < around.end() && around.start < high);
+        let search = possible.then(|| self.find(pointer).map_or(around, |_| Span { start: pointer, bytes: 1 }));
+        search.into_iter().flat_map(|span| self.overlapping(span))
+    }
+
+    /// The pointers for which [`Regions::pointed_to`] gives the region at `span`.
+    pub fn with_margin(&self, span: Span) -> Span {
+        let below = self.by_address.range(..span.start).next_back().map_or(0, |(_, region)| region.span.end().0);
+        let above = self.by_address.range(span.end()..).next().map_or(u64::MAX, |(start, _)| start.0);
+        let start = span.start.0.saturating_sub(MARGIN).max(below);
+        Span::new(start, span.end().plus(MARGIN).0.min(above).saturating_sub(start))
+    }
+
     pub fn overlapping(&self, span: Span) -> impl Iterator<Item = &Arc<Region>> {
         let first = self.find(span.start).map_or(span.start, |region| region.span.start);
         self.by_address.range(first..span.end().max(first)).map(|(_, region)| region)
@@ -149,6 +170,20 @@ mod tests {
         assert_eq!(span_at(1100), None);
         assert_eq!(span_at(1200), Some(Span::new(1200, 100)));
         assert_eq!(span_at(1300), None);
+    }
+
+    #[test]
+    fn a_pointer_just_outside_a_region_counts_unless_it_is_in_another() {
+        let inventory = Inventory::default();
+        let (pinned, device) = (Span::new(10_000, 100), Span::new(10_200, 100));
+        inventory.track(pinned, Kind::HostVisible, "pinned");
+        inventory.track(device, Kind::Device(0), "device");
+        let regions = inventory.read();
+        let reaches_pinned = |pointer| regions.pointed_to(Address(pointer)).any(|region| region.span == pinned);
+        assert_eq!(regions.with_margin(pinned), Span::new(10_000 - MARGIN, MARGIN + 200));
+        for pointer in 9000..10_300 {
+            assert_eq!(reaches_pinned(pointer), regions.with_margin(pinned).contains(Address(pointer)), "{pointer}");
+        }
     }
 
     #[test]

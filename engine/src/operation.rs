@@ -66,9 +66,10 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Everything that it might use as a pointer without reading memory first.
+    /// Everything that it might use as a pointer without reading memory first. In a packed
+    /// structure, one can lie at any offset.
     pub(crate) fn pointers(&self) -> impl Iterator<Item = Address> {
-        words(&self.arguments, 4).chain(self.kernel.traits.variables.iter().copied())
+        words(&self.arguments, 1).chain(self.kernel.traits.variables.iter().copied())
     }
 }
 

@@ -7,7 +7,7 @@
 
 use crate::address::{Address, Span, words};
 use crate::gpu::{AgentId, GpuResult};
-use crate::inventory::{Kind, Region, Regions};
+use crate::inventory::{Inventory, Kind, Region, Regions};
 use crate::operation::Launch;
 use crate::reason::{Cause, Reason};
 use crate::snapshot::Snapshot;
@@ -47,7 +47,7 @@ impl Reach {
     }
 
     /// Finds the regions of `snapshot` that lead to exposed memory.
-    pub fn trace(&mut self, snapshot: &mut Snapshot, exposed: &[Arc<Region>]) -> GpuResult<()> {
+    pub fn trace(&mut self, snapshot: &mut Snapshot, inventory: &Inventory, exposed: &[Arc<Region>]) -> GpuResult<()> {
         self.leads.clear();
         let exposed = exposed.iter().filter_map(|region| Some((region.span, self.of_region(region)?)));
         let (foreign, host_visible): (Vec<_>, Vec<_>) =
@@ -56,7 +56,7 @@ impl Reach {
         for mut targets in [foreign, host_visible] {
             while !targets.is_empty() {
                 targets.sort_by_key(|(span, _)| span.start);
-                let spans: Vec<_> = targets.iter().map(|(span, _)| *span).collect();
+                let spans = search_spans(&inventory.read(), targets.iter().map(|(span, _)| *span));
                 let mut holders = Vec::new();
                 for (holder, pointer) in snapshot.find_pointers(&spans)? {
                     let target = spans.partition_point(|span| span.end() <= pointer).min(spans.len() - 1);
@@ -92,7 +92,7 @@ impl Reach {
         if !self.anything_is_exposed(regions) {
             return None;
         }
-        pointers.filter_map(|pointer| self.of_region(regions.find(pointer)?)).max()
+        pointers.flat_map(|pointer| regions.pointed_to(pointer)).filter_map(|region| self.of_region(region)).max()
     }
 
     fn anything_is_exposed(&self, regions: &Regions) -> bool {
@@ -125,6 +125,16 @@ impl Reach {
         }
         if reached < span.end() { foreign(Cause::UntrackedMemory) } else { worst }
     }
+}
+
+/// Each of the sorted `targets` with its margin, but apart from one another.
+fn search_spans(regions: &Regions, targets: impl Iterator<Item = Span>) -> Vec<Span> {
+    let apart = |reached: &mut Address, span: Span| {
+        let start = span.start.max(*reached);
+        *reached = span.end().max(start);
+        Some(Span { start, bytes: reached.0 - start.0 })
+    };
+    targets.map(|span| regions.with_margin(span)).scan(Address(0), apart).collect()
 }
 
 /// Pointers passed as two 32-bit arguments, in any order and with others between them.

@@ -186,13 +186,13 @@ impl OpenSegment {
             (regions.latest(), reach.exposed(&regions))
         };
         snapshot.cost.drain_time = drain_time;
-        reach.trace(snapshot, &exposed)?;
+        reach.trace(snapshot, inventory, &exposed)?;
         let isolated = isolates(&reach, &uploads)?;
         if isolated {
             engine.agents().into_iter().try_for_each(Agent::drain)?;
             snapshot.append(agent.host_visible());
             let foreign: Vec<_> = exposed.into_iter().filter(|region| region.kind != Kind::HostVisible).collect();
-            reach.trace(snapshot, &foreign)?;
+            reach.trace(snapshot, inventory, &foreign)?;
             isolates(&reach, &uploads)?;
         }
         snapshot.save_entry()?;
