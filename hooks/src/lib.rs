@@ -7,18 +7,18 @@
 //!   and after exit.
 //! - After `fork`, a flag is checked before any lock.
 
-pub mod collective;
+mod collective;
 mod cuda;
 mod exit;
-pub mod guard;
+mod guard;
 mod hip;
-pub mod host_memory;
+mod host_memory;
 mod hsa;
-pub mod interpose;
-pub mod markers;
+mod interpose;
+mod markers;
 mod per_process;
 pub mod policy;
 mod probe;
-pub mod process;
+mod process;
 mod threads;
 mod tool;
