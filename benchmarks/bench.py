@@ -3,10 +3,12 @@
 import contextlib
 import csv
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,11 +84,12 @@ class Bench:
         self.command, self.scratch = command, scratch
         self.peers = os.environ.get("BENCH_PEERS") != "0"
         self.phase, self.floors = scratch / "phase", scratch / "floors"
+        self.sparse = scratch / "sparse"
         self.train = [sys.executable, HERE / "train_step.py"]
         nvcc = ["nvcc", "-O2", "-std=c++17", "-arch=native", "-lcuda"]
-        libraries = {self.phase: [], self.floors: ["-lcupti", "-lcheckpoint"]}
+        libraries = {self.phase: [], self.sparse: [], self.floors: ["-lcupti", "-lcheckpoint"]}
         builds = [subprocess.Popen([*nvcc, HERE / f"{to.name}.cu", "-o", to, *more]) for to, more in libraries.items()]
-        if [build.wait() for build in builds] != [0, 0]:
+        if {build.wait() for build in builds} != {0}:
             sys.exit("scripts/bench: nvcc failed")
 
     def ours(self, per: str, *program: object) -> Run:
@@ -176,6 +179,22 @@ class Bench:
         many, few = self.ours("range", self.phase, 1, 64, 100, 2, 100_000), self.ours("range", self.phase, 3, 64, 100)
         print(f"100,000 allocations, per range: {many.seconds:.3f} s; 3 GiB in 3: {few.seconds:.3f} s")
 
+    def capture(self) -> None:
+        folder, probe, block = self.scratch / "capture", self.scratch / "probe", os.urandom(2**25)
+        start = time.monotonic()
+        with probe.open("wb") as file:
+            file.writelines([block] * 32)
+        disk = 2**30 / (time.monotonic() - start)
+        probe.unlink()
+        seconds = run(self.command, "capture", "--marked", "-o", folder, "--", self.sparse).seconds
+        stored = sum(path.stat().st_size for path in folder.iterdir())
+        print(f"capture of 16 GiB, 1 neither zero nor repeated: {stored / 2**30:.3f} GiB stored in {seconds:.3f} s")
+        print(f"  {2**34 / seconds / 1e9:.1f} GB/s of memory; a plain 1 GiB file is written at {disk / 1e9:.1f} GB/s")
+        output = run(self.command, "run", folder).output
+        if not (loaded := re.search(r"loaded .* in (\S+) s", output)):
+            raise Failed(f"run did not say how long loading took:\n{output}")
+        print(f"load: {loaded[1]} s, {2**34 / float(loaded[1]) / 1e9:.1f} GB/s of memory")
+
 
 def compare_instructions(ours: list[float], theirs: list[float]) -> None:
     if len(ours) != len(theirs):
@@ -187,10 +206,8 @@ def compare_instructions(ours: list[float], theirs: list[float]) -> None:
         print(f"    dispatch {number + 1}: {ours[number]:.0f} against {theirs[number]:.0f}")
 
 
-PARTS: dict[str, Callable[[Bench], None]] = {
-    name: getattr(Bench, name)
-    for name in ("kernels", "torch", "ranges", "full", "written", "brim", "floor", "long", "idle", "allocations")
-}
+NAMES = ("kernels", "torch", "ranges", "full", "written", "brim", "floor", "long", "idle", "allocations", "capture")
+PARTS: dict[str, Callable[[Bench], None]] = {name: getattr(Bench, name) for name in NAMES}
 
 
 def main(command: str, *parts: str) -> int:

@@ -6,6 +6,7 @@
 
 use crate::address::Span;
 use crate::agent::{Agent, Ticket};
+use crate::capture::Recording;
 use crate::client::Client;
 use crate::clock;
 use crate::filter::Filters;
@@ -14,10 +15,10 @@ use crate::handshake::HANDSHAKE;
 use crate::inventory::{Inventory, Kind};
 use crate::ranges::Ranges;
 use crate::reason::{Cause, Reason};
-use crate::results::{RangeId, Record, Tally, Writer};
+use crate::results::{Caller, RangeId, Record, Tally, Writer};
 use crate::settings::Settings;
 use crate::window::Window;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -27,6 +28,9 @@ use std::time::{Duration, Instant};
 pub trait Host: Send + Sync {
     /// Whether the program has no thread of its own but the calling one. If in doubt, false.
     fn alone(&self) -> bool;
+
+    /// Who is making the launch that this thread is in. `call` is the back end's name for it.
+    fn caller(&self, call: &str) -> Caller;
 }
 
 pub struct Engine {
@@ -37,6 +41,7 @@ pub struct Engine {
     pub(crate) host: Box<dyn Host>,
     pub(crate) last_dispatch: AtomicU64,
     pub(crate) last_kernel: AtomicU64,
+    pub(crate) capture: Mutex<Option<Recording>>,
     inventory: Inventory,
     agents: RwLock<Vec<&'static Agent>>,
     has_agents: AtomicBool,
@@ -56,6 +61,7 @@ impl Engine {
             host,
             last_dispatch: AtomicU64::new(0),
             last_kernel: AtomicU64::new(0),
+            capture: Mutex::default(),
             inventory: Inventory::default(),
             agents: RwLock::default(),
             has_agents: AtomicBool::new(false),

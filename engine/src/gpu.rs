@@ -6,7 +6,7 @@
 use crate::address::Address;
 use crate::clock::Interval;
 use crate::counting::{Counter, CounterError, CounterRequest, Plan};
-use crate::operation::Operation;
+use crate::operation::{Launch, Operation};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,6 +99,11 @@ pub trait Gpu: Send + Sync {
 
     /// Succeeds once nothing of a failed pass can still run, stopping it by force if it can.
     fn recover(&self, limit: Duration) -> GpuResult<()>;
+
+    /// What [`crate::capture::run::Module::bind`] needs to make [`Launch::native`] in another process.
+    fn portable(&self, launch: &Launch) -> GpuResult<Vec<u8>> {
+        Ok(launch.native.clone())
+    }
 
     /// All that this GPU can count.
     fn counters(&self, request: &CounterRequest) -> Result<Vec<Counter>, CounterError>;

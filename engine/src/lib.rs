@@ -12,10 +12,12 @@
 //! | [`replay`] | passes, as a [`client::Client`] asks for them, and their comparison |
 //! | [`counting`], [`counters`] | what is counted, and in which pass |
 //! | [`results`] | the result file |
+//! | [`capture`] | segments on disk, and running them with no program |
 
 pub mod address;
 pub mod agent;
 pub mod background;
+pub mod capture;
 pub mod client;
 pub mod clock;
 pub mod counters;

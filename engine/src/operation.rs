@@ -1,9 +1,12 @@
 //! What a back end says that a call does ([`Work`]), and what a recording keeps ([`Operation`]).
+//! The types that can be serialised are part of the capture format.
 
 use crate::address::{Address, Span, words};
+use crate::capture::Code;
 use crate::ranges::Labels;
 use crate::reason::Reason;
 use crate::results::{KernelInfo, RangeId};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -47,6 +50,8 @@ pub struct KernelTraits {
     pub runs_once: Option<Reason>,
     /// The variables of its module.
     pub variables: Arc<[Address]>,
+    /// Set only while capturing.
+    pub code: Option<Arc<Code>>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +79,7 @@ impl Launch {
 }
 
 /// `depth` slices of `height` rows of `width` bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub width: u64,
     pub height: u64,
@@ -92,7 +97,7 @@ impl Extent {
 }
 
 /// Where an [`Extent`] lies: its first byte, and the bytes from one row or slice to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pitched {
     pub start: Address,
     pub row: u64,
@@ -118,7 +123,7 @@ impl Pitched {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fill {
     pub to: Pitched,
     pub extent: Extent,
@@ -127,7 +132,7 @@ pub struct Fill {
     pub value_bytes: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Copy {
     pub from: Pitched,
     pub to: Pitched,

@@ -16,6 +16,7 @@ const MAX_NAMES_SEEN: usize = 1000;
 
 pub struct Range {
     pub id: RangeId,
+    pub name: String,
     thread: u32,
     /// Whether the command's job wants its work.
     chosen: bool,
@@ -136,7 +137,16 @@ impl Ranges {
         let outermost = !nested || client.is_some();
         let splits = client.is_some() || self.per == Per::Range || state.labels.ranges.is_empty();
         let tool = client.map(|client| Tool { client, tally: Mutex::default() });
-        let range = Range { id, thread, chosen, outermost, tool, ended: 0.into(), writer: self.writer.clone() };
+        let range = Range {
+            id,
+            name: name.into(),
+            thread,
+            chosen,
+            outermost,
+            tool,
+            ended: 0.into(),
+            writer: self.writer.clone(),
+        };
         let ranges = state.labels.ranges.iter().cloned().chain([Arc::new(range)]).collect();
         self.publish(&mut state, ranges, splits);
         Some(Opened { id, splits })

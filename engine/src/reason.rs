@@ -33,6 +33,7 @@ pub enum Cause {
     InternalError,
     NotRequested,
     StreamCapture,
+    NotCaptured,
 }
 
 impl Cause {
@@ -65,6 +66,7 @@ impl Cause {
             Self::GpuFailure => "a GPU call failed",
             Self::InternalError => "an internal error in rangereplay",
             Self::NotRequested => "no passes were asked for",
+            Self::NotCaptured => "the capture could not be written",
             Self::StreamCapture => "nothing can be counted while a stream is being captured",
         }
     }

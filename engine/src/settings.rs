@@ -25,6 +25,8 @@ pub struct Settings {
     pub cache: CacheControl,
     /// Compare every pass with the live run.
     pub compare: bool,
+    /// Walk the stack at each selected launch, to say which library and call it comes from.
+    pub callers: bool,
     pub budgets: Budgets,
     /// The longest wait for the program's own GPU work.
     pub wait_limit: Duration,
@@ -44,6 +46,7 @@ impl Default for Settings {
             per: Per::Dispatch,
             cache: CacheControl::Flush,
             compare: true,
+            callers: false,
             budgets: Budgets::default(),
             wait_limit: Duration::from_secs(30),
         }
@@ -59,6 +62,8 @@ pub enum Job {
     Verify {
         passes: u32,
     },
+    /// Each process writes its segments to a file in this folder.
+    Capture(PathBuf),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 //! `results` exports and sums up what its processes wrote, and `analyze` turns that into figures.
 
 mod analyze;
+mod capture;
 mod cli;
 mod console;
 mod counters;
@@ -14,6 +15,7 @@ mod preflight;
 mod probe;
 mod progress;
 mod results;
+mod run;
 mod runtimes;
 mod session;
 mod summary;

@@ -20,16 +20,22 @@ pub const SUBCOMMAND: &str = "probe-child";
 /// Starting a driver on a node of eight GPUs can take most of this.
 const LIMIT_SECONDS: u32 = 60;
 
-pub fn ask(injection: &Injection, search: &Search, request: &Request) -> Result<Reply> {
+/// This command again, with the hooks in it and the GPU libraries on its path.
+pub fn child(injection: &Injection, search: &Search, subcommand: &str, request: &str) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
-    command.arg(SUBCOMMAND).arg(serde_json::to_string(request)?);
+    command.args([subcommand, request]).stdin(Stdio::null());
     injection.apply(&mut command);
     let found = [&ROCM, &CUPTI].into_iter().filter_map(|library| Some(search.find(library)?.folder));
     let inherited = env::var_os("LD_LIBRARY_PATH").filter(|folders| !folders.is_empty());
     if let Ok(folders) = env::join_paths(found.chain(inherited.iter().flat_map(env::split_paths))) {
         command.env("LD_LIBRARY_PATH", folders);
     }
-    let output = command.env_remove(settings::VARIABLE).stdin(Stdio::null()).output()?;
+    Ok(command)
+}
+
+pub fn ask(injection: &Injection, search: &Search, request: &Request) -> Result<Reply> {
+    let mut command = child(injection, search, SUBCOMMAND, &serde_json::to_string(request)?)?;
+    let output = command.env_remove(settings::VARIABLE).output()?;
     let said = String::from_utf8_lossy(&output.stderr);
     if let Some(refusal) = said.lines().find_map(SoftGpu::refusal) {
         return Err(Exit::Usage.because(refusal));
@@ -42,6 +48,11 @@ pub fn ask(injection: &Injection, search: &Search, request: &Request) -> Result<
 
 pub fn answer(request: &OsStr) -> Result<()> {
     nix::unistd::alarm::set(LIMIT_SECONDS);
+    call_hooks(probe::SYMBOL, request)
+}
+
+/// The whole life of a [`child`]. `symbol` is a [`probe::Function`].
+pub fn call_hooks(symbol: &CStr, request: &OsStr) -> Result<()> {
     // What a runtime prints must not get into the reply.
     let mut reply_file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
@@ -49,7 +60,7 @@ pub fn answer(request: &OsStr) -> Result<()> {
     // SAFETY: the hooks come from this build, so the symbol has this type. The request is a C
     // string, and a reply that is not null is one that lives until the process ends.
     let reply = unsafe {
-        let ask = Library::this().get::<probe::Function>(probe::SYMBOL).context("the hooks did not load")?;
+        let ask = Library::this().get::<probe::Function>(symbol).context("the hooks did not load")?;
         let reply = ask(request.as_ptr());
         ensure!(!reply.is_null(), "the hooks did not understand the request");
         CStr::from_ptr(reply)

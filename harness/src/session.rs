@@ -7,7 +7,7 @@ use crate::progress::Progress;
 use crate::results::{Output, Results};
 use crate::runtimes::{CUPTI, Search};
 use crate::summary::Summary;
-use crate::{console, preflight};
+use crate::{capture, console, preflight};
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::SigSet;
 use rangereplay_engine::settings::{Job, Settings};
@@ -90,6 +90,9 @@ impl Session {
             Results::read(&runs::files_of(folder).inspect_err(|error| console::say(error)).unwrap_or_default());
         let summary = Summary::of(&results.outlines);
         summary.print(&settings);
+        if let Job::Capture(capture) = &settings.job {
+            capture::write_log(capture, &results.outlines, self.softgpu.as_ref())?;
+        }
         let exported = self.output.as_ref().is_none_or(|output| results.export(output));
         if let Some(output) = self.output.as_ref().filter(|_| summary.has_counters()) {
             console::add(format_args!(

@@ -67,7 +67,7 @@ fn lookup(handle: *mut c_void, symbol: &CStr) -> Option<NonNull<c_void>> {
 
 pub struct Library<'a> {
     pub path: &'a CStr,
-    base: u64,
+    pub base: u64,
     segments: &'a [libc::Elf64_Phdr],
 }
 

@@ -7,6 +7,7 @@
 //!   and after exit.
 //! - After `fork`, a flag is checked before any lock.
 
+mod callers;
 mod collective;
 mod cuda;
 mod exit;
@@ -20,5 +21,6 @@ mod per_process;
 pub mod policy;
 mod probe;
 mod process;
+mod run;
 mod threads;
 mod tool;

@@ -3,6 +3,8 @@
 use crate::guard;
 use rangereplay_engine::gpu::Gpu;
 use rangereplay_engine::probe::{AbsentBackEnd, Function, Reply, Request};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::Arc;
 
@@ -17,6 +19,18 @@ const _: Function = rangereplay_probe;
 /// `request` is a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rangereplay_probe(request: *const c_char) -> *const c_char {
+    // SAFETY: the caller's promise.
+    unsafe { exchange(request, answer) }
+}
+
+/// Takes a request as JSON, and gives the reply likewise, or null.
+///
+/// # Safety
+/// `request` is a C string.
+pub unsafe fn exchange<Q: DeserializeOwned, A: Serialize>(
+    request: *const c_char,
+    answer: fn(&Q) -> A,
+) -> *const c_char {
     // SAFETY: the caller's promise.
     let request = unsafe { CStr::from_ptr(request) };
     let reply = guard::contain(|| {

@@ -2,8 +2,9 @@
 
 pub use crate::exit::finish_at_exit;
 use crate::per_process::PerProcess;
-use crate::{guard, threads};
+use crate::{callers, guard, threads};
 use rangereplay_engine::engine::{Engine, Host};
+use rangereplay_engine::results::Caller;
 use rangereplay_engine::settings;
 use std::io::Write;
 use std::sync::OnceLock;
@@ -100,5 +101,9 @@ struct ThisProcess;
 impl Host for ThisProcess {
     fn alone(&self) -> bool {
         threads::alone()
+    }
+
+    fn caller(&self, call: &str) -> Caller {
+        callers::of_this_thread(call)
     }
 }

@@ -122,6 +122,12 @@ impl Agent {
             self.limit_patience(Patience::Short);
         }
         let operations = self.operations(std::mem::take(work), &selected, uploads, &labels);
+        if self.engine.settings.callers && labels.chosen && selected.contains(&true) {
+            let caller = self.engine.host.caller(call);
+            for (_, selection) in operations.iter().filter_map(Operation::selected) {
+                self.engine.writer.send(Record::Caller { dispatch: selection.id, caller: caller.clone() });
+            }
+        }
         Step::Admit(Some(Admission { operations, fate }))
     }
 

@@ -1,6 +1,7 @@
 //! The command's job, as one more client.
 
 use super::Replay;
+use crate::capture::Recording;
 use crate::client::Client;
 use crate::reason::Reason;
 use crate::settings::Job;
@@ -20,6 +21,9 @@ impl Client for JobClient {
             }
             // The passes stand even if the search fails.
             replay.comparison.dispatch = replay.locate_divergence().unwrap_or(None);
+        }
+        if let Job::Capture(folder) = &settings.job {
+            Recording::add_segment(replay.agent.engine, folder, replay)?;
         }
         Ok(())
     }

@@ -86,7 +86,10 @@ impl Replay<'_> {
 
     /// Calls `inspect` after each operation until it returns false. The rest still run, because
     /// stopping halfway could leave more changed than parity can rebuild.
-    fn step_through(&mut self, mut inspect: impl FnMut(usize, &mut Snapshot) -> GpuResult<bool>) -> Result<(), Reason> {
+    pub(super) fn step_through(
+        &mut self,
+        mut inspect: impl FnMut(usize, &mut Snapshot) -> GpuResult<bool>,
+    ) -> Result<(), Reason> {
         let (gpu, operations, limit) = (self.gpu(), self.operations, self.limit);
         self.rewind()?;
         for position in 0..operations.len() {

@@ -3,6 +3,7 @@
 //! Every pass starts from the entry state, shown by digest, and is compared with the live run.
 
 mod compare;
+mod inspect;
 mod job;
 mod locate;
 

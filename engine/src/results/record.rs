@@ -60,6 +60,21 @@ pub enum Record {
     End {
         time: u64,
     },
+    /// Who launched a selected dispatch, if that was asked for. It comes before the dispatch's segment.
+    Caller {
+        dispatch: u64,
+        caller: Caller,
+    },
+    /// The name of the process's file in the capture's folder.
+    Capture(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    /// The file name of the library, or the program, that made the launch.
+    pub source: String,
+    /// The outermost library call that the program made, or the launch call itself.
+    pub parent_api: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

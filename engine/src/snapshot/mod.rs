@@ -8,6 +8,7 @@
 mod budget;
 mod chunk;
 mod early;
+mod ferry;
 mod layout;
 mod link;
 mod parity;
@@ -23,9 +24,11 @@ use crate::gpu::{Gpu, GpuError, GpuResult};
 use crate::inventory::{Region, Regions};
 use crate::results::{Cost, Tier};
 use crate::settings::{CacheControl, Settings};
-use chunk::{CHUNK_BYTES, Chunk};
+pub use chunk::{CHUNK_BYTES, Chunk, digest};
+pub use ferry::Ferry;
 use layout::{Layout, Version};
-use link::{DeviceBuffer, Link};
+use link::DeviceBuffer;
+pub use link::Link;
 use parity::Parity;
 pub use restore::RestoreError;
 pub use self_test::self_test;
@@ -261,6 +264,19 @@ impl Snapshot {
         let Some(eviction) = &self.eviction else { return Ok(()) };
         self.cost.flushed = true;
         self.link.for_each_digest(&Chunk::cover(eviction.span).collect::<Vec<_>>(), drop)
+    }
+
+    pub fn link(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    /// In the order in which their chunks are numbered.
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        self.layout.regions().map(|(region, _)| region)
+    }
+
+    pub fn entry_digests(&self) -> Vec<(Chunk, u64)> {
+        self.layout.chunks.iter().zip(&self.layout.entry).map(|(&chunk, version)| (chunk, version.digest)).collect()
     }
 
     pub fn region_of(&self, chunk: usize) -> &Arc<Region> {

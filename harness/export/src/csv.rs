@@ -40,9 +40,10 @@ impl<'a> Csv<'a> {
 
         let (counters, kernels, ranges) = (stage.create(COUNTERS)?, stage.create(KERNELS)?, stage.create(RANGES)?);
         let mut csv = Self { outline, counters, kernels, ranges };
-        header(COUNTER_COLUMNS.split_whitespace().chain(outline.process.rank.map(|_| "Rank")))
+        let callers = || ["Source", "Parent_Api"].into_iter().filter(|_| outline.has_callers);
+        header(COUNTER_COLUMNS.split_whitespace().chain(outline.process.rank.map(|_| "Rank")).chain(callers()))
             .end(&mut csv.counters)?;
-        header(KERNEL_COLUMNS.split_whitespace()).end(&mut csv.kernels)?;
+        header(KERNEL_COLUMNS.split_whitespace().chain(callers())).end(&mut csv.kernels)?;
         header(fields::range(outline, &RangeReport::default()).iter().map(|&(name, _)| name)).end(&mut csv.ranges)?;
         Ok(csv)
     }
@@ -56,7 +57,7 @@ impl<'a> Csv<'a> {
             line.resources(dispatch, kernel).numbers(dispatch.workgroup).numbers(dispatch.grid);
             line.numbers([dispatch.range]).text(status).text(&reason);
             line.numbers([self.outline.agents[&view.segment.agent].simulated]).numbers([self.outline.process.pid]);
-            line.field(&self.outline.process.rank.into()).end(&mut self.kernels)?;
+            line.field(&self.outline.process.rank.into()).caller(view, dispatch).end(&mut self.kernels)?;
         }
         Ok(())
     }
@@ -74,6 +75,7 @@ impl<'a> Csv<'a> {
             for execution in row.executions() {
                 after.0.clear();
                 after.time(execution.time).numbers([execution.group.into(), dispatch.range]).numbers(process.rank);
+                after.caller(view, dispatch);
                 for (counter, value) in execution.totals() {
                     line.append(&before).text(&counter.name).value(value).append(&after).end(&mut self.counters)?;
                 }
@@ -141,6 +143,11 @@ impl Line {
             self.push(itoa::Buffer::new().format(number.into())).push(",");
         }
         self
+    }
+
+    fn caller(&mut self, view: &SegmentView, dispatch: &DispatchRecord) -> &mut Self {
+        let caller = view.caller(dispatch);
+        if view.outline.has_callers { self.text(&caller.source).text(&caller.parent_api) } else { self }
     }
 
     /// Empty for a dispatch that was not timed: zeros would pass for a duration.

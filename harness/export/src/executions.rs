@@ -4,10 +4,10 @@ use crate::Outline;
 use crate::walk::OpenRanges;
 use rangereplay_engine::clock::Interval;
 use rangereplay_engine::counting::{Counter, Schedule};
-use rangereplay_engine::results::{DispatchRecord, KernelInfo, RangeId, Segment};
+use rangereplay_engine::results::{Caller, DispatchRecord, KernelInfo, RangeId, Segment};
 use rangereplay_engine::settings::Per;
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 /// A schedule's columns, sorted into groups.
@@ -49,6 +49,7 @@ pub struct SegmentView<'a> {
     pub(crate) outline: &'a Outline,
     pub(crate) layout: &'a Layout,
     pub(crate) ranges: &'a OpenRanges,
+    pub(crate) callers: &'a HashMap<u64, Caller>,
 }
 
 /// What one row of values describes: a dispatch, or with [`Per::Range`] the whole segment. That
@@ -93,6 +94,12 @@ impl<'a> SegmentView<'a> {
     /// Whether its dispatches were replayed, and why not.
     pub fn status(&self) -> (&'static str, String) {
         self.segment.declined.as_ref().map_or(("replayed", String::new()), |reason| ("declined", reason.to_string()))
+    }
+
+    /// Blank unless [`Outline::has_callers`].
+    pub fn caller(&self, dispatch: &DispatchRecord) -> &'a Caller {
+        static UNKNOWN: Caller = Caller { source: String::new(), parent_api: String::new() };
+        self.callers.get(&dispatch.id).unwrap_or(&UNKNOWN)
     }
 
     pub fn range_name(&self, range: RangeId) -> &'a str {

@@ -69,7 +69,7 @@ impl Visitor for Json<'_> {
         let (agent, (status, reason)) = (view.segment.agent, view.status());
         let reason = Value::from(reason);
         for (dispatch, _) in view.dispatches() {
-            let ((kind, operation), shared) = (KERNEL_DISPATCH, shared_members(dispatch));
+            let ((kind, operation), shared) = (KERNEL_DISPATCH, shared_members(view, dispatch));
             let data = dispatch_data(agent, dispatch, dispatch.time);
             write!(
                 self.dispatches.next()?,
@@ -77,7 +77,7 @@ impl Visitor for Json<'_> {
             )?;
         }
         for row in view.rows() {
-            let shared = shared_members(&row.dispatch);
+            let shared = shared_members(view, &row.dispatch);
             for execution in row.executions() {
                 let (file, data) = (self.counters.next()?, dispatch_data(agent, &row.dispatch, execution.time));
                 write!(file, r#"{{{shared},"replay_pass":{},"dispatch_data":{{{data}}},"records":["#, execution.group)?;
@@ -112,8 +112,12 @@ impl Visitor for Json<'_> {
     }
 }
 
-fn shared_members(dispatch: &DispatchRecord) -> String {
-    format!(r#""thread_id":{},"stream_id":{{"handle":0}},"range_id":{}"#, dispatch.thread, dispatch.range)
+fn shared_members(view: &SegmentView, dispatch: &DispatchRecord) -> String {
+    let caller = view.outline.has_callers.then(|| view.caller(dispatch));
+    let caller = caller
+        .map(|it| format!(r#","source":{},"parent_api":{}"#, json!(it.source), json!(it.parent_api)))
+        .unwrap_or_default();
+    format!(r#""thread_id":{},"stream_id":{{"handle":0}},"range_id":{}{caller}"#, dispatch.thread, dispatch.range)
 }
 
 /// The members that a traced dispatch and a counted one have in common.

@@ -19,6 +19,10 @@ pub struct Outline {
     pub ranges_seen: Vec<String>,
     /// Whether any was.
     pub has_ranges: bool,
+    /// Whether each dispatch comes with its caller.
+    pub has_callers: bool,
+    /// The name of its capture file.
+    pub capture: Option<String>,
     pub problems: Vec<String>,
     /// False if the process was killed, its disk filled, or it is still running.
     pub complete: bool,
@@ -43,6 +47,8 @@ impl Outline {
             kernels: BTreeMap::new(),
             ranges_seen: Vec::new(),
             has_ranges: false,
+            has_callers: false,
+            capture: None,
             problems: Vec::new(),
             complete: false,
             records: 1,
@@ -68,6 +74,8 @@ impl Outline {
                 self.counters.extend(counters);
             }
             Record::RangeSeen(name) => self.ranges_seen.push(name),
+            Record::Caller { .. } => self.has_callers = true,
+            Record::Capture(name) => self.capture = Some(name),
             Record::Problem(problem) => self.problems.push(problem),
             Record::RangeBegin(begin) => {
                 self.has_ranges = true;

@@ -122,15 +122,19 @@ impl Outline {
             time: self.process.started,
         });
         let mut layouts = HashMap::<AgentId, Layout>::new();
+        let mut callers = HashMap::new();
         for record in records(&self.path).map_err(io::Error::other)?.take(self.records) {
             match record.map_err(io::Error::other)? {
                 Record::Schedule { agent, schedule } => drop(layouts.insert(agent, Layout::new(schedule))),
                 Record::RangeBegin(begin) => ranges.begin(begin),
+                Record::Caller { dispatch, caller } => drop(callers.insert(dispatch, caller)),
                 Record::Segment(segment) => {
                     let layout = layouts.entry(segment.agent).or_default();
-                    let view = SegmentView { segment: &segment, outline: self, layout, ranges: &ranges };
+                    let view =
+                        SegmentView { segment: &segment, outline: self, layout, ranges: &ranges, callers: &callers };
                     visitors.iter_mut().try_for_each(|visitor| visitor.segment(&view))?;
                     ranges.add(&segment);
+                    segment.dispatches.iter().for_each(|dispatch| drop(callers.remove(&dispatch.id)));
                 }
                 Record::Split { agent, ranges: ids, reason } => {
                     for id in ids {

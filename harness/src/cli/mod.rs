@@ -1,6 +1,7 @@
 //! The command line. Nothing of clap gets past this folder.
 
 mod analyze;
+mod capture;
 mod jobs;
 pub mod options;
 
@@ -9,7 +10,7 @@ use crate::embedded::{self, Prefix};
 use crate::exit::Exit;
 use crate::results::{self, Output};
 use crate::session::Session;
-use crate::{doctor, launch, probe};
+use crate::{doctor, launch, probe, run};
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, ValueHint};
 use clap_complete::Shell;
@@ -35,6 +36,11 @@ enum Command {
     Verify(Verify),
     /// List or search what each agent can count, or show the passes that counters need
     Counters(Counters),
+    /// Run a program and write its GPU work to disk, with a log of commands that run each kernel again
+    #[command(override_usage = "rangereplay capture -o DIR [OPTIONS] -- CMD...")]
+    Capture(capture::Capture),
+    /// Run a capture without its program: check it, time it, count it, or try a rebuilt kernel in it
+    Run(capture::Run),
     /// Run a program with the hooks loaded and nothing selected, for tools on the C API
     #[command(override_usage = "rangereplay exec [OPTIONS] -- CMD...")]
     Exec(Exec),
@@ -65,6 +71,9 @@ struct Profile {
     /// One row of counters for each dispatch, or for each range with its streams overlapping
     #[arg(long, value_name = "WHAT", default_value = "dispatch", ignore_case = true, value_parser = choice(&[("dispatch", Per::Dispatch), ("range", Per::Range)]))]
     per: Per,
+    /// Add each dispatch's Source and Parent_Api: the library that launched it, and the call that the program made
+    #[arg(long)]
+    callers: bool,
     #[command(flatten)]
     selection: SelectionOptions,
     #[command(flatten)]
@@ -143,6 +152,9 @@ pub fn run() -> Result<ExitCode> {
     match words.next() {
         Some(word) if word == launch::WITNESS => launch::witness()?,
         Some(word) if word == probe::SUBCOMMAND => probe::answer(&words.next().unwrap_or_default())?,
+        Some(word) if word == run::SUBCOMMAND => {
+            probe::call_hooks(rangereplay_engine::capture::run::SYMBOL, &words.next().unwrap_or_default())?
+        }
         _ => return Command::parse().run(),
     }
     Ok(ExitCode::SUCCESS)
@@ -157,6 +169,8 @@ impl Command {
                 let inquiry = Inquiry { words, requests: counters.requests()?, json, softgpu: softgpu.softgpu() };
                 print(inquiry.answer()?.as_bytes())
             }
+            Self::Capture(arguments) => arguments.run(),
+            Self::Run(arguments) => arguments.run(),
             Self::Exec(arguments) => arguments.session()?.run(),
             Self::Analyze(arguments) => arguments.run(),
             Self::Report(arguments) => arguments.run(),
@@ -179,7 +193,8 @@ impl Command {
 impl Profile {
     fn session(self) -> Result<Session> {
         let job = Job::Profile(self.counters.request()?);
-        let settings = self.selection.apply(Settings { job, per: self.per, ..self.replay.settings()? })?;
+        let settings =
+            self.selection.apply(Settings { job, per: self.per, callers: self.callers, ..self.replay.settings()? })?;
         if settings.per == Per::Range && settings.mode == ReplayMode::Kernel {
             return Err(Exit::Usage.because("--per range needs whole ranges; leave out --replay-mode kernel"));
         }

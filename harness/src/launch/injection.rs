@@ -19,6 +19,14 @@ pub struct SoftGpu {
 }
 
 impl SoftGpu {
+    /// The options that ask for it, each after a space.
+    pub fn options(&self) -> String {
+        let units: Vec<_> = self.compute_units.iter().map(u32::to_string).collect();
+        let memory = self.memory_bytes.map(|bytes| format!(" --softgpu-memory={bytes}")).unwrap_or_default();
+        let bar = self.bar.map(|bar| format!(" --softgpu-bar={bar}")).unwrap_or_default();
+        format!(" --softgpu={}{memory}{bar}", units.join(","))
+    }
+
     /// The software GPU knows its own limits. This is its complaint about a setting, if `line` is
     /// one, in terms of the option.
     pub fn refusal(line: &str) -> Option<String> {

@@ -53,7 +53,11 @@ impl<'a> Summary<'a> {
             tables::ranges(&self.gathered);
             tables::kernels(&self.gathered);
         }
-        let lacking = if verifying { "not verified" } else { "without counters" };
+        let lacking = match settings.job {
+            Job::Verify { .. } => "not verified",
+            Job::Capture(_) => "not captured",
+            _ => "without counters",
+        };
         list(total.declined.iter().zip(declined_kernels).map(|(declined, kernel)| {
             let (number, first) = (count(declined.dispatches, "dispatch"), declined.first_dispatch);
             format!("{number} ran once, {lacking}, from dispatch {first} ({}): {}", short(kernel), declined.reason)

@@ -9,7 +9,11 @@ use rangereplay_export::Outline;
 use std::collections::BTreeSet;
 
 pub fn explain(outlines: &[Outline], total: &Tally, settings: &Settings) {
-    let outcome = if matches!(settings.job, Job::Verify { .. }) { "verified" } else { "collected" };
+    let outcome = match settings.job {
+        Job::Verify { .. } => "verified",
+        Job::Capture(_) => "captured",
+        _ => "collected",
+    };
     let kernels: BTreeSet<_> = outlines.iter().flat_map(|it| it.kernels.values()).map(|kernel| &*kernel.name).collect();
     let ranges: BTreeSet<_> = outlines.iter().flat_map(|it| &it.ranges_seen).map(String::as_str).collect();
     let marked = outlines.iter().any(|outline| outline.has_ranges);

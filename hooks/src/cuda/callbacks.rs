@@ -5,7 +5,7 @@ use super::abi::{CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS, CUcontext, CUresul
 use super::devices::{self, Device};
 use super::libraries::{call, check_cupti, load_cupti, text};
 use super::table::{self, Row};
-use super::{calls, code};
+use super::{calls, code, images};
 use crate::{guard, process};
 use rangereplay_engine::agent::Ticket;
 use rangereplay_engine::engine::Engine;
@@ -172,7 +172,7 @@ unsafe extern "C" fn on_callback(
         match domain {
             CUPTI_CB_DOMAIN_DRIVER_API => on_driver_call(id, &*data.cast()),
             // Not `hook`: a module may be loaded by a call of our own, and must still be known.
-            CUPTI_CB_DOMAIN_RESOURCE => drop(process::with_engine(|_| on_resource(id, &*data.cast()))),
+            CUPTI_CB_DOMAIN_RESOURCE => drop(process::with_engine(|engine| on_resource(engine, id, &*data.cast()))),
             _ => {}
         }
     }
@@ -207,7 +207,7 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
 
 /// # Safety
 /// `data` is CUPTI's, for the callback `id` that is in progress.
-unsafe fn on_resource(id: CUpti_CallbackId, data: &CUpti_ResourceData) {
+unsafe fn on_resource(engine: &Engine, id: CUpti_CallbackId, data: &CUpti_ResourceData) {
     if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING {
         return devices::forget_context(data.context);
     }
@@ -215,8 +215,11 @@ unsafe fn on_resource(id: CUpti_CallbackId, data: &CUpti_ResourceData) {
     let module = unsafe { &*data.resourceDescriptor.cast::<CUpti_ModuleResourceData>() };
     if id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING {
         code::forget_cubin(module.moduleId);
+        images::forget(module.moduleId);
     } else if !module.pCubin.is_null() {
         // SAFETY: CUPTI lends the cubin for the length of the callback.
-        code::add_cubin(module.moduleId, unsafe { std::slice::from_raw_parts(module.pCubin.cast(), module.cubinSize) });
+        let cubin = unsafe { std::slice::from_raw_parts(module.pCubin.cast(), module.cubinSize) };
+        code::add_cubin(module.moduleId, cubin);
+        images::add(engine, module.moduleId, cubin);
     }
 }

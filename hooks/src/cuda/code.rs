@@ -103,15 +103,7 @@ impl Device {
         // SAFETY: the driver gives a C string that lasts as long as the module.
         let symbol = unsafe { text(name) };
 
-        let mut parameters = Vec::new();
-        let (mut offset, mut bytes) = (0, 0);
-        loop {
-            match status!(cuFuncGetParamInfo(function, parameters.len(), &raw mut offset, &raw mut bytes)) {
-                CUDA_ERROR_INVALID_VALUE => break,
-                result => super::libraries::check("cuFuncGetParamInfo", result)?,
-            }
-            parameters.push(offset..offset + bytes);
-        }
+        let parameters = parameters_of(function)?;
         let resources = KernelResources {
             vector_registers,
             static_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
@@ -150,6 +142,7 @@ impl Device {
         KernelTraits {
             runs_once: collective::runs_once(symbol).or(cause.map(|cause| Reason::new(cause, ""))),
             variables,
+            code: super::images::code_of(symbol, module),
         }
     }
 
@@ -185,4 +178,18 @@ impl Device {
     pub fn knows_any_module(&self) -> bool {
         !self.code.lock().modules.is_empty()
     }
+}
+
+/// Where each parameter lies in the argument block.
+pub fn parameters_of(function: CUfunction) -> GpuResult<Vec<Range<usize>>> {
+    let mut parameters = Vec::new();
+    let (mut offset, mut bytes) = (0, 0);
+    loop {
+        match status!(cuFuncGetParamInfo(function, parameters.len(), &raw mut offset, &raw mut bytes)) {
+            CUDA_ERROR_INVALID_VALUE => break,
+            result => super::libraries::check("cuFuncGetParamInfo", result)?,
+        }
+        parameters.push(offset..offset + bytes);
+    }
+    Ok(parameters)
 }

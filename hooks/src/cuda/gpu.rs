@@ -11,7 +11,7 @@ use rangereplay_engine::address::Address;
 use rangereplay_engine::clock::Interval;
 use rangereplay_engine::counting::{Counter, CounterError, CounterRequest, Plan};
 use rangereplay_engine::gpu::{AgentInfo, Gpu, GpuError, GpuResult, OwnKernel, Pinned};
-use rangereplay_engine::operation::Operation;
+use rangereplay_engine::operation::{Launch, Operation};
 use rangereplay_engine::settings::Settings;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -222,6 +222,10 @@ impl Gpu for CudaGpu {
     /// A CUDA kernel cannot be stopped without losing the program's context.
     fn recover(&self, limit: Duration) -> GpuResult<()> {
         self.with_workspace(|workspace| workspace.wait_for_replay(limit))
+    }
+
+    fn portable(&self, launch: &Launch) -> GpuResult<Vec<u8>> {
+        self.enter(|| super::loader::portable(launch))
     }
 
     fn counters(&self, _: &CounterRequest) -> Result<Vec<Counter>, CounterError> {

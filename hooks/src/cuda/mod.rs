@@ -11,6 +11,7 @@
 //! | `devices`, `code`, `cubin` | what is known of contexts, kernels and module variables |
 //! | `gpu`, `workspace`, `execute` | the engine's `Gpu`: our memory, streams and replays |
 //! | `counters` | the range profiler |
+//! | `images`, `loader` | the code that a capture keeps, and running a capture |
 
 mod abi;
 mod callbacks;
@@ -21,13 +22,17 @@ mod cubin;
 mod devices;
 mod execute;
 mod gpu;
+mod images;
 mod libraries;
+mod loader;
 mod table;
 mod workspace;
 
 use crate::process;
+use crate::run::Held;
 use libraries::{call, query};
-use rangereplay_engine::gpu::Gpu;
+use rangereplay_engine::capture::run::Loader;
+use rangereplay_engine::gpu::{Gpu, GpuResult};
 use std::ffi::c_int;
 use std::sync::Arc;
 pub use table::HOOKS;
@@ -45,11 +50,22 @@ extern "C" fn InitializeInjection() -> c_int {
 }
 
 pub fn discover() -> Result<Vec<Arc<dyn Gpu>>, String> {
+    Ok(start()?.into_iter().map(|gpu| Arc::new(gpu) as _).collect())
+}
+
+pub fn loaders(held: Vec<Held>) -> Result<Vec<Box<dyn Loader>>, String> {
+    libraries::load_driver()?;
+    // `cuInit` notes which addresses are taken, and the driver never gives those out.
+    drop(held);
+    Ok(start()?.into_iter().map(|gpu| Box::new(gpu) as _).collect())
+}
+
+/// Starts the driver with no program, and gives its GPUs.
+fn start() -> Result<Vec<gpu::CudaGpu>, String> {
     libraries::load_driver()?;
     let list = || {
         call!(cuInit(0))?;
-        let open = |ordinal| Ok(Arc::new(gpu::CudaGpu::standalone(ordinal)?) as Arc<dyn Gpu>);
-        (0..query!(cuDeviceGetCount(_))?).map(open).collect::<Result<_, rangereplay_engine::gpu::GpuError>>()
+        (0..query!(cuDeviceGetCount(_))?).map(gpu::CudaGpu::standalone).collect::<GpuResult<_>>()
     };
     list().map_err(|error| error.to_string())
 }

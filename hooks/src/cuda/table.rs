@@ -8,6 +8,7 @@ use super::calls::copies::{DEFAULT, batch, fill, linear, planar, spatial, spatia
 use super::calls::{
     capture, contexts, fence, graphs, launches, memory, modules, once_anywhere, once_in_stream, virtual_memory,
 };
+use super::images;
 use crate::markers;
 use crate::policy::Hook;
 use crate::policy::Policy::{Pass, Record, Split, Track, Wait};
@@ -117,7 +118,7 @@ rows! {
     cuMemFree_v2 | cuMemFreeHost | cuIpcCloseMemHandle: Track, "freeing device memory ends the segment", |call, p: cuMemFree_v2_params| memory::free(call, p.dptr);
     cuMemFreeAsync: Track, "ends the segment", |call, p: cuMemFreeAsync_params| memory::free_in_stream(call, p);
     cuMemGetInfo_v2 | cuCtxSetLimit | cuMipmappedArrayCreate | cuArray3DCreate_v2 | cuArrayCreate_v2: Wait, "the snapshot's memory is given back first", |call| memory::give_way(call);
-    cuModuleLoad | cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary: Wait, "", |call| memory::make_room(call);
+    cuModuleLoad | cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary: Wait, "", |call, module: *mut CUmodule| images::load_module(call, *module);
 
     cuMemCreate: Track, "", |call, p: cuMemCreate_params| virtual_memory::create(call, p);
     cuMemMap: Track, "", |call, p: cuMemMap_params| virtual_memory::map(call, p);

@@ -79,6 +79,11 @@ impl Device {
         self.pools.iter().copied().find(|pool| pool.handle.handle == handle)
     }
 
+    /// The GPU's ordinary memory.
+    pub fn own_pool(&self) -> GpuResult<hsa_amd_memory_pool_t> {
+        pool_with(&self.pools, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED)
+    }
+
     /// Gives our queues back, before the runtime ends.
     pub fn close(&self) {
         self.queues.forget();
@@ -122,7 +127,7 @@ impl Gpu for Device {
         if bytes > self.info.memory_bytes {
             return Err(GpuError::OutOfMemory);
         }
-        let pool = pool_with(&self.pools, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED)?;
+        let pool = self.own_pool()?;
         let mut start = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { checked!(amd.hsa_amd_memory_pool_allocate_fn(pool, index(bytes.max(1)), 0, &raw mut start)) }?;

@@ -2,6 +2,7 @@
 
 mod analysis;
 mod basics;
+mod capture;
 mod command;
 mod counters;
 mod filters;
@@ -35,6 +36,7 @@ pub fn register(suite: &mut Suite) {
     suite.area("survival", survival::cases);
     suite.area("command", command::cases);
     suite.area("analysis", analysis::cases);
+    suite.area("capture", capture::cases);
     suite.area("basics", basics::cases);
     suite.area("counters", counters::cases);
     suite.area("input", input::cases);

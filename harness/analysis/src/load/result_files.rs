@@ -85,7 +85,12 @@ impl<'a> ProcessFile<'a> {
                 Record::Split { ranges, reason, .. } => self.ledger.split(&ranges, &reason),
                 Record::Segment(segment) => self.add_segment(&segment),
                 Record::Problem(text) => drop(self.builder.warnings.insert(format!("{label}: {text}"))),
-                Record::Process(_) | Record::RangeSeen(_) | Record::Progress { .. } | Record::End { .. } => {}
+                Record::Process(_)
+                | Record::Caller { .. }
+                | Record::Capture(_)
+                | Record::RangeSeen(_)
+                | Record::Progress { .. }
+                | Record::End { .. } => {}
             }
         }
         if !reader.is_complete() {

@@ -3230,6 +3230,30 @@ pub struct Driver {
         Height: usize,
         hStream: CUstream,
     ) -> CUresult,
+    pub cuMemAddressReserve: unsafe extern "C" fn(
+        ptr: *mut CUdeviceptr,
+        size: usize,
+        alignment: usize,
+        addr: CUdeviceptr,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult,
+    pub cuMemCreate: unsafe extern "C" fn(
+        handle: *mut CUmemGenericAllocationHandle,
+        size: usize,
+        prop: *const CUmemAllocationProp,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult,
+    pub cuMemRelease: unsafe extern "C" fn(handle: CUmemGenericAllocationHandle) -> CUresult,
+    pub cuMemMap: unsafe extern "C" fn(
+        ptr: CUdeviceptr,
+        size: usize,
+        offset: usize,
+        handle: CUmemGenericAllocationHandle,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult,
+    pub cuMemUnmap: unsafe extern "C" fn(ptr: CUdeviceptr, size: usize) -> CUresult,
+    pub cuMemSetAccess:
+        unsafe extern "C" fn(ptr: CUdeviceptr, size: usize, desc: *const CUmemAccessDesc, count: usize) -> CUresult,
     pub cuMemGetAllocationPropertiesFromHandle:
         unsafe extern "C" fn(prop: *mut CUmemAllocationProp, handle: CUmemGenericAllocationHandle) -> CUresult,
     pub cuPointerGetAttribute: unsafe extern "C" fn(
@@ -3252,6 +3276,8 @@ pub struct Driver {
     pub cuEventDestroy_v2: unsafe extern "C" fn(hEvent: CUevent) -> CUresult,
     pub cuFuncGetAttribute:
         unsafe extern "C" fn(pi: *mut ::core::ffi::c_int, attrib: CUfunction_attribute, hfunc: CUfunction) -> CUresult,
+    pub cuFuncSetAttribute:
+        unsafe extern "C" fn(hfunc: CUfunction, attrib: CUfunction_attribute, value: ::core::ffi::c_int) -> CUresult,
     pub cuFuncGetModule: unsafe extern "C" fn(hmod: *mut CUmodule, hfunc: CUfunction) -> CUresult,
     pub cuFuncGetName: unsafe extern "C" fn(name: *mut *const ::core::ffi::c_char, hfunc: CUfunction) -> CUresult,
     pub cuFuncGetParamInfo: unsafe extern "C" fn(
@@ -3345,6 +3371,12 @@ impl Driver {
         let cuMemsetD2D8Async = unsafe { __library.get(b"cuMemsetD2D8Async\0") }.map(|sym| *sym)?;
         let cuMemsetD2D16Async = unsafe { __library.get(b"cuMemsetD2D16Async\0") }.map(|sym| *sym)?;
         let cuMemsetD2D32Async = unsafe { __library.get(b"cuMemsetD2D32Async\0") }.map(|sym| *sym)?;
+        let cuMemAddressReserve = unsafe { __library.get(b"cuMemAddressReserve\0") }.map(|sym| *sym)?;
+        let cuMemCreate = unsafe { __library.get(b"cuMemCreate\0") }.map(|sym| *sym)?;
+        let cuMemRelease = unsafe { __library.get(b"cuMemRelease\0") }.map(|sym| *sym)?;
+        let cuMemMap = unsafe { __library.get(b"cuMemMap\0") }.map(|sym| *sym)?;
+        let cuMemUnmap = unsafe { __library.get(b"cuMemUnmap\0") }.map(|sym| *sym)?;
+        let cuMemSetAccess = unsafe { __library.get(b"cuMemSetAccess\0") }.map(|sym| *sym)?;
         let cuMemGetAllocationPropertiesFromHandle =
             unsafe { __library.get(b"cuMemGetAllocationPropertiesFromHandle\0") }.map(|sym| *sym)?;
         let cuPointerGetAttribute = unsafe { __library.get(b"cuPointerGetAttribute\0") }.map(|sym| *sym)?;
@@ -3361,6 +3393,7 @@ impl Driver {
         let cuEventQuery = unsafe { __library.get(b"cuEventQuery\0") }.map(|sym| *sym)?;
         let cuEventDestroy_v2 = unsafe { __library.get(b"cuEventDestroy_v2\0") }.map(|sym| *sym)?;
         let cuFuncGetAttribute = unsafe { __library.get(b"cuFuncGetAttribute\0") }.map(|sym| *sym)?;
+        let cuFuncSetAttribute = unsafe { __library.get(b"cuFuncSetAttribute\0") }.map(|sym| *sym)?;
         let cuFuncGetModule = unsafe { __library.get(b"cuFuncGetModule\0") }.map(|sym| *sym)?;
         let cuFuncGetName = unsafe { __library.get(b"cuFuncGetName\0") }.map(|sym| *sym)?;
         let cuFuncGetParamInfo = unsafe { __library.get(b"cuFuncGetParamInfo\0") }.map(|sym| *sym)?;
@@ -3419,6 +3452,12 @@ impl Driver {
             cuMemsetD2D8Async,
             cuMemsetD2D16Async,
             cuMemsetD2D32Async,
+            cuMemAddressReserve,
+            cuMemCreate,
+            cuMemRelease,
+            cuMemMap,
+            cuMemUnmap,
+            cuMemSetAccess,
             cuMemGetAllocationPropertiesFromHandle,
             cuPointerGetAttribute,
             cuStreamCreate,
@@ -3433,6 +3472,7 @@ impl Driver {
             cuEventQuery,
             cuEventDestroy_v2,
             cuFuncGetAttribute,
+            cuFuncSetAttribute,
             cuFuncGetModule,
             cuFuncGetName,
             cuFuncGetParamInfo,
@@ -3649,6 +3689,50 @@ impl Driver {
     ) -> CUresult {
         unsafe { (self.cuMemsetD2D32Async)(dstDevice, dstPitch, ui, Width, Height, hStream) }
     }
+    pub unsafe fn cuMemAddressReserve(
+        &self,
+        ptr: *mut CUdeviceptr,
+        size: usize,
+        alignment: usize,
+        addr: CUdeviceptr,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult {
+        unsafe { (self.cuMemAddressReserve)(ptr, size, alignment, addr, flags) }
+    }
+    pub unsafe fn cuMemCreate(
+        &self,
+        handle: *mut CUmemGenericAllocationHandle,
+        size: usize,
+        prop: *const CUmemAllocationProp,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult {
+        unsafe { (self.cuMemCreate)(handle, size, prop, flags) }
+    }
+    pub unsafe fn cuMemRelease(&self, handle: CUmemGenericAllocationHandle) -> CUresult {
+        unsafe { (self.cuMemRelease)(handle) }
+    }
+    pub unsafe fn cuMemMap(
+        &self,
+        ptr: CUdeviceptr,
+        size: usize,
+        offset: usize,
+        handle: CUmemGenericAllocationHandle,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult {
+        unsafe { (self.cuMemMap)(ptr, size, offset, handle, flags) }
+    }
+    pub unsafe fn cuMemUnmap(&self, ptr: CUdeviceptr, size: usize) -> CUresult {
+        unsafe { (self.cuMemUnmap)(ptr, size) }
+    }
+    pub unsafe fn cuMemSetAccess(
+        &self,
+        ptr: CUdeviceptr,
+        size: usize,
+        desc: *const CUmemAccessDesc,
+        count: usize,
+    ) -> CUresult {
+        unsafe { (self.cuMemSetAccess)(ptr, size, desc, count) }
+    }
     pub unsafe fn cuMemGetAllocationPropertiesFromHandle(
         &self,
         prop: *mut CUmemAllocationProp,
@@ -3704,6 +3788,14 @@ impl Driver {
         hfunc: CUfunction,
     ) -> CUresult {
         unsafe { (self.cuFuncGetAttribute)(pi, attrib, hfunc) }
+    }
+    pub unsafe fn cuFuncSetAttribute(
+        &self,
+        hfunc: CUfunction,
+        attrib: CUfunction_attribute,
+        value: ::core::ffi::c_int,
+    ) -> CUresult {
+        unsafe { (self.cuFuncSetAttribute)(hfunc, attrib, value) }
     }
     pub unsafe fn cuFuncGetModule(&self, hmod: *mut CUmodule, hfunc: CUfunction) -> CUresult {
         unsafe { (self.cuFuncGetModule)(hmod, hfunc) }

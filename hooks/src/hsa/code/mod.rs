@@ -3,7 +3,7 @@
 mod host_calls;
 mod object;
 
-pub use object::{Argument, Role};
+pub use object::{Argument, CodeObject, KernelCode, Role};
 
 use super::abi::*;
 use super::api::{self, call, checked};
@@ -11,13 +11,14 @@ use super::memory::Block;
 use super::runtime::{self, Node, Runtime};
 use crate::collective;
 use crate::hip::Blit;
-use object::{CodeObject, KernelCode};
 use parking_lot::{Mutex, RwLock};
 use rangereplay_engine::address::{Address, Span, index};
 use rangereplay_engine::agent::Agent;
+use rangereplay_engine::capture::{Code, Placement, Variable};
 use rangereplay_engine::gpu::Gpu;
 use rangereplay_engine::operation::{Kernel, KernelTraits};
 use rangereplay_engine::reason::{Cause, Reason};
+use rangereplay_engine::settings::Job;
 use std::collections::HashMap;
 use std::ffi::{c_char, c_void};
 use std::sync::{Arc, OnceLock};
@@ -31,19 +32,24 @@ pub struct LoadedKernel {
     for_engine: OnceLock<Arc<Kernel>>,
 }
 
+/// Why a kernel needs HIP to serve it as it runs. `calls_host` is of its code object.
+pub fn service(code: &KernelCode, calls_host: bool) -> Option<Cause> {
+    // The heap grows by host calls, so it is asked about first.
+    if calls_host && code.has(Role::Heap) {
+        Some(Cause::DeviceHeap)
+    } else {
+        (calls_host && code.has(Role::Hostcall) || code.has(Role::PrintfBuffer)).then_some(Cause::DevicePrintf)
+    }
+}
+
 impl LoadedKernel {
-    fn new(code: KernelCode, variables: Arc<[Address]>, calls_host: bool) -> Self {
-        // The heap grows by host calls, so it is asked about first.
-        let service = if calls_host && code.has(Role::Heap) {
-            Some(Cause::DeviceHeap)
-        } else {
-            (calls_host && code.has(Role::Hostcall) || code.has(Role::PrintfBuffer)).then_some(Cause::DevicePrintf)
-        };
-        let runs_once = collective::runs_once(&code.symbol).or_else(|| Some(Reason::new(service?, "")));
+    fn new(code: KernelCode, variables: Arc<[Address]>, calls_host: bool, captured: Option<Arc<Code>>) -> Self {
+        let runs_once =
+            collective::runs_once(&code.symbol).or_else(|| Some(Reason::new(service(&code, calls_host)?, "")));
         Self {
             blit: Blit::of(&code.symbol),
             code,
-            traits: KernelTraits { runs_once, variables },
+            traits: KernelTraits { runs_once, variables, code: captured },
             for_engine: OnceLock::new(),
         }
     }
@@ -91,14 +97,22 @@ impl Kernels {
             return kernel.clone();
         }
         let symbol = format!("kernel at {kernel_object:#x}");
-        let code =
-            KernelCode { symbol, descriptor: kernel_object, resources: Default::default(), arguments: Vec::new() };
-        let mut kernel = LoadedKernel::new(code, Arc::default(), false);
+        let code = KernelCode {
+            symbol,
+            descriptor: kernel_object,
+            resources: Default::default(),
+            scratch_bytes: 0,
+            arguments: Vec::new(),
+        };
+        let mut kernel = LoadedKernel::new(code, Arc::default(), false, None);
         kernel.traits.runs_once = Some(Reason::new(Cause::UnknownKernel, "its code object has no readable metadata"));
         self.by_object.write().entry(kernel_object).or_insert(Arc::new(kernel)).clone()
     }
 
-    fn add(&self, runtime: &Runtime, node: &Node, object: CodeObject, delta: u64) -> Module {
+    fn add(&self, runtime: &Runtime, node: &Node, object: CodeObject, loaded: &LoadedObject) -> Module {
+        let (delta, is_capturing) = (loaded.delta, matches!(runtime.engine.settings().job, Job::Capture(_)));
+        let captured =
+            is_capturing.then(|| Arc::new(Code { image: loaded.image.into(), placement: loaded.placement(&object) }));
         let track = |variable: object::Variable| {
             let span = Span::new(variable.span.start.0.wrapping_add(delta), variable.span.bytes);
             runtime.ledger.add(runtime.engine, Block::on_device(span, node.id), format!("variable {}", variable.name));
@@ -108,15 +122,36 @@ impl Kernels {
         let mut by_object = self.by_object.write();
         let list = |code: KernelCode| {
             let kernel_object = code.descriptor.wrapping_add(delta);
-            by_object.insert(kernel_object, Arc::new(LoadedKernel::new(code, variables.clone(), object.calls_host)));
+            by_object.insert(
+                kernel_object,
+                Arc::new(LoadedKernel::new(code, variables.clone(), object.calls_host, captured.clone())),
+            );
             kernel_object
         };
         Module { agent: node.agent, kernel_objects: object.kernels.into_iter().map(list).collect(), variables }
     }
 }
 
-/// The agent, the image and the relocation of each code object in an executable.
-fn loaded_objects(executable: hsa_executable_t) -> Option<Vec<(hsa_agent_t, &'static [u8], u64)>> {
+/// One code object of an executable.
+pub struct LoadedObject {
+    agent: hsa_agent_t,
+    image: &'static [u8],
+    extent: Span,
+    /// What loading added to each address.
+    pub delta: u64,
+}
+
+impl LoadedObject {
+    pub fn placement(&self, object: &CodeObject) -> Placement {
+        let variables = object.variables.iter().map(|variable| Variable {
+            name: variable.name.clone(),
+            span: Span::new(variable.span.start.0.wrapping_add(self.delta), variable.span.bytes),
+        });
+        Placement { extent: Some(self.extent), variables: variables.collect() }
+    }
+}
+
+pub fn loaded_objects(executable: hsa_executable_t) -> Option<Vec<LoadedObject>> {
     unsafe extern "C" fn visit(
         _: hsa_executable_t,
         object: hsa_loaded_code_object_t,
@@ -141,11 +176,15 @@ fn loaded_objects(executable: hsa_executable_t) -> Option<Vec<(hsa_agent_t, &'st
             let start = get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_BASE)?;
             let bytes = get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_SIZE)?;
             let agent = hsa_agent_t { handle: get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT)? };
-            Some((
+            Some(LoadedObject {
                 agent,
-                api::array(start as *const u8, index(bytes)),
-                get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA)?,
-            ))
+                image: api::array(start as *const u8, index(bytes)),
+                extent: Span::new(
+                    get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE)?,
+                    get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE)?,
+                ),
+                delta: get(HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA)?,
+            })
         };
         Some(all.into_iter().filter_map(describe).collect())
     }
@@ -154,11 +193,11 @@ fn loaded_objects(executable: hsa_executable_t) -> Option<Vec<(hsa_agent_t, &'st
 pub unsafe extern "C" fn freeze(executable: hsa_executable_t, options: *const c_char) -> hsa_status_t {
     // SAFETY: the program's own call. Only after it do the variables have their first values.
     runtime::after(unsafe { call!(core.hsa_executable_freeze_fn(executable, options)) }, |runtime| {
-        let add = |(agent, image, delta)| {
-            let node = runtime.node(agent)?;
-            let object = CodeObject::parse(image, &node.device.info().architecture);
+        let add = |loaded: LoadedObject| {
+            let node = runtime.node(loaded.agent)?;
+            let object = CodeObject::parse(loaded.image, &node.device.info().architecture);
             let object = object.inspect_err(|error| runtime.engine.problem(error.to_string())).ok()?;
-            Some(runtime.kernels.add(runtime, node, object, delta))
+            Some(runtime.kernels.add(runtime, node, object, &loaded))
         };
         let modules = loaded_objects(executable).into_iter().flatten().filter_map(add).collect();
         runtime.kernels.executables.lock().insert(executable.handle, modules);

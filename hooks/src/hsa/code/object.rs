@@ -71,6 +71,8 @@ pub struct KernelCode {
     /// The address of its descriptor, before relocation.
     pub descriptor: u64,
     pub resources: KernelResources,
+    /// For each work-item, as far as the compiler knows.
+    pub scratch_bytes: u32,
     pub arguments: Vec<Argument>,
 }
 
@@ -151,14 +153,15 @@ impl CodeObject {
         let kernel = |symbol: ElfSymbol64<LittleEndian>| {
             let metadata = described.remove(symbol.name().ok()?)?;
             let section = elf.section_by_index(symbol.section_index()?).ok()?;
-            let descriptor = section.data_range(symbol.address(), 64).ok()??.first_chunk()?;
+            let descriptor: &[u8; 64] = section.data_range(symbol.address(), 64).ok()??.first_chunk()?;
             let arguments: Vec<_> = metadata.arguments.iter().map(ArgumentMetadata::argument).collect();
             let listed =
                 metadata.arguments.iter().map(|argument| u32::from(argument.offset) + u32::from(argument.bytes));
             let mut resources = resources(descriptor, architecture);
             resources.argument_bytes = listed.chain([metadata.argument_bytes]).fold(resources.argument_bytes, u32::max);
             let name = metadata.symbol.strip_suffix(".kd").unwrap_or(metadata.symbol);
-            Some(KernelCode { symbol: name.into(), descriptor: symbol.address(), resources, arguments })
+            let scratch_bytes = u32::from_le_bytes(descriptor.as_chunks().0[1]);
+            Some(KernelCode { symbol: name.into(), descriptor: symbol.address(), resources, scratch_bytes, arguments })
         };
         let kernels: Vec<_> = elf.dynamic_symbols().chain(elf.symbols()).filter_map(kernel).collect();
         let is_asked = kernels.iter().any(|kernel| kernel.has(Role::Hostcall) || kernel.has(Role::Heap));

@@ -20,27 +20,8 @@ impl OwnKernels {
     pub const FOOTPRINT: usize = 256;
 
     pub fn load(agent: hsa_agent_t) -> GpuResult<Self> {
-        // The runtime may look at a code object for as long as it is loaded.
-        let image = compile::own_kernels(&topology::isa_name(agent)).map_err(GpuError::Failed)?.leak();
-        let (mut reader, mut executable) = Default::default();
-        let (profile, rounding) = (HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT);
-        // SAFETY: each handle comes from a call before, and no call takes options.
-        unsafe {
-            checked!(core.hsa_code_object_reader_create_from_memory_fn(
-                image.as_ptr().cast(),
-                image.len(),
-                &raw mut reader
-            ))?;
-            checked!(core.hsa_executable_create_alt_fn(profile, rounding, ptr::null(), &raw mut executable))?;
-            checked!(core.hsa_executable_load_agent_code_object_fn(
-                executable,
-                agent,
-                reader,
-                ptr::null(),
-                ptr::null_mut()
-            ))?;
-            checked!(core.hsa_executable_freeze_fn(executable, ptr::null()))?;
-        }
+        let executable =
+            load_executable(agent, compile::own_kernels(&topology::isa_name(agent)).map_err(GpuError::Failed)?)?;
         let find = |kernel: OwnKernel| {
             let name = CString::new(format!("{}.kd", kernel.symbol())).ok()?;
             let mut symbol = hsa_executable_symbol_t::default();
@@ -87,4 +68,30 @@ impl OwnKernels {
         };
         Packet::dispatch(fields, Scope::System)
     }
+}
+
+/// Loads a code object for the life of the runtime.
+pub fn load_executable(agent: hsa_agent_t, image: Vec<u8>) -> GpuResult<hsa_executable_t> {
+    // The runtime may look at a code object for as long as it is loaded.
+    let image = image.leak();
+    let (mut reader, mut executable) = Default::default();
+    let (profile, rounding) = (HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT);
+    // SAFETY: each handle comes from a call before, and no call takes options.
+    unsafe {
+        checked!(core.hsa_code_object_reader_create_from_memory_fn(
+            image.as_ptr().cast(),
+            image.len(),
+            &raw mut reader
+        ))?;
+        checked!(core.hsa_executable_create_alt_fn(profile, rounding, ptr::null(), &raw mut executable))?;
+        checked!(core.hsa_executable_load_agent_code_object_fn(
+            executable,
+            agent,
+            reader,
+            ptr::null(),
+            ptr::null_mut()
+        ))?;
+        checked!(core.hsa_executable_freeze_fn(executable, ptr::null()))?;
+    }
+    Ok(executable)
 }

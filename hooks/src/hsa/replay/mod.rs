@@ -8,6 +8,6 @@ mod pass;
 mod transfer;
 
 pub use batch::Batch;
-pub use kernels::OwnKernels;
+pub use kernels::{OwnKernels, load_executable};
 pub use native::{Attachment, Native};
 pub use pass::{Pass, Uncounted};

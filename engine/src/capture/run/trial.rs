@@ -1,0 +1,151 @@
+//! Submits operations to the engine as a program would, in a range whose client times them. So
+//! they get the engine's own snapshot, passes, counters and result file.
+
+use super::rebuild::Replaced;
+use super::stage::place;
+use super::{Compared, Refusal, Report, Request, Times, Tolerance};
+use crate::address::{Address, Span};
+use crate::agent::Agent;
+use crate::client::Client;
+use crate::clock::Interval;
+use crate::operation::{self, Action, Copy, Dispatch, Launch, Operation, Pitched, Work};
+use crate::reason::{Cause, Reason};
+use crate::replay::Replay;
+use crate::snapshot::Snapshot;
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// The live run has the replacements in it, so that counters are theirs. The originals are then run instead.
+struct Trial {
+    agent: &'static Agent,
+    repeat: u32,
+    tolerance: Option<Tolerance>,
+    originals: HashMap<u64, Launch>,
+    /// The replacements' own, in order.
+    variables: Vec<Span>,
+    report: Mutex<Report>,
+}
+
+pub fn run(
+    agent: &'static Agent,
+    range: Option<&str>,
+    replaced: Replaced,
+    request: &Request,
+    report: &mut Report,
+) -> Result<(), Refusal> {
+    let (engine, Replaced { operations, originals, variables }) = (agent.engine, replaced);
+    for &span in &variables {
+        engine.inventory().track(span, crate::inventory::Kind::Device(agent.id()), "a variable of the replacement");
+    }
+    let (repeat, tolerance, so_far) = (request.repeat, request.tolerance, std::mem::take(report));
+    let trial = Arc::new(Trial { agent, repeat, tolerance, originals, variables, report: so_far.into() });
+    let range = engine.begin_range(range.unwrap_or("(unmarked)"), Some(trial.clone()));
+    for operation in &operations {
+        if operation.fenced {
+            agent.fence();
+        }
+        if let Some((_, selection)) = operation.selected() {
+            // It keeps the id that it was captured with.
+            engine.last_dispatch.store(selection.id.saturating_sub(1), SeqCst);
+        }
+        let ticket = agent.submit("rangereplay run", || vec![work(operation)]);
+        agent.gpu.run(std::slice::from_ref(operation), engine.settings.wait_limit)?;
+        ticket.commit();
+    }
+    let tally = range.and_then(|range| engine.end_range(range)).unwrap_or_default();
+    *report = std::mem::take(&mut trial.report.lock());
+    tally.declined.into_iter().next().map_or(Ok(()), |declined| Err(declined.reason.into()))
+}
+
+fn work(operation: &Operation) -> Work {
+    let request = match &operation.action {
+        Action::Dispatch(Dispatch { launch, selected: Some(_) }) => operation::Request::Launch(launch.clone()),
+        Action::Dispatch(Dispatch { launch, selected: None }) => operation::Request::RuntimeLaunch(launch.clone()),
+        Action::Fill(fill) => operation::Request::Fill(*fill),
+        Action::Copy(copy) => operation::Request::Copy(*copy),
+        Action::Upload(upload) => {
+            let from = Pitched::packed(Address(upload.bytes.as_ptr() as u64), upload.extent);
+            operation::Request::Upload(Copy { from, to: upload.to, extent: upload.extent })
+        }
+    };
+    Work { queue: operation.queue, request }
+}
+
+impl Client for Trial {
+    fn drive(&self, replay: &mut Replay<'_>) -> Result<(), Reason> {
+        let selected: Vec<_> = replay.operations().iter().filter_map(Operation::selected).collect();
+        let live = (0..self.repeat).map(|_| replay.run()).collect::<Result<Vec<_>, _>>()?;
+        let mut report = self.report.lock();
+        let mut original = Vec::new();
+        if selected.iter().any(|(_, selection)| self.originals.contains_key(&selection.id)) {
+            let operations = self.as_captured(replay.operations());
+            // This pass also warms the originals up, as the live run did the replacements.
+            self.compare(replay.run_instead(&operations)?.1, report.compared.get_or_insert_default())?;
+            for _ in 0..self.repeat {
+                original.push(replay.run_instead(&operations)?.0);
+            }
+        }
+        for (row, (launch, selection)) in selected.into_iter().enumerate() {
+            let line = report.kernels.entry(launch.kernel.info.name.clone()).or_default();
+            line.dispatches += 1;
+            if self.originals.contains_key(&selection.id) {
+                line.original.add(&original, row);
+                line.replacement.get_or_insert_default().add(&live, row);
+            } else {
+                line.original.add(&live, row);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Trial {
+    fn is_replacements(&self, address: Address) -> bool {
+        self.variables.binary_search_by_key(&address, |span| span.start).is_ok()
+    }
+
+    fn as_captured(&self, operations: &[Operation]) -> Vec<Operation> {
+        let mut operations = operations.to_vec();
+        operations.retain(|operation| {
+            !matches!(&operation.action, Action::Copy(copy) if [copy.from, copy.to].iter().any(|side| self.is_replacements(side.start)))
+        });
+        for operation in &mut operations {
+            if let Action::Dispatch(Dispatch { launch, selected: Some(selection) }) = &mut operation.action
+                && let Some(original) = self.originals.get(&selection.id)
+            {
+                *launch = original.clone();
+            }
+        }
+        operations
+    }
+
+    /// Memory holds what the originals left, and the snapshot what the replacements did.
+    fn compare(&self, snapshot: &mut Snapshot, compared: &mut Compared) -> Result<(), Reason> {
+        for chunk in snapshot.diverged() {
+            if self.is_replacements(snapshot.region_of(chunk).span.start) {
+                continue;
+            }
+            let span = snapshot.span_of(chunk);
+            let place = |offset: usize, bytes: usize| {
+                place(self.agent, Span { start: span.start.plus(offset as u64), bytes: bytes as u64 })
+            };
+            let unkept = || Reason::new(Cause::NoRoom, "both outputs have to be kept to compare them");
+            let replacement = snapshot.read_exit_version(chunk)?.ok_or_else(unkept)?;
+            compared.add(&snapshot.read(span)?, &replacement, self.tolerance, place);
+        }
+        Ok(())
+    }
+}
+
+impl Times {
+    /// Adds one dispatch, which is `row` in each pass.
+    fn add(&mut self, passes: &[Vec<Interval>], row: usize) {
+        let mut times: Vec<_> = passes.iter().map(|pass| pass[row].nanoseconds()).collect();
+        times.sort_unstable();
+        self.least += times[0];
+        self.median += times[times.len() / 2];
+        self.most += times[times.len() - 1];
+    }
+}

@@ -1,0 +1,93 @@
+// Programs to capture.
+#include "test.h"
+
+#include <signal.h>
+#include <vector>
+
+__global__ void step(unsigned *word, unsigned amount) { *word = *word * 3 + amount; }
+__global__ void stamp(long long *time) { *time = clock64(); }
+__global__ void greet() { printf("hello\n"); }
+
+// Memory comes and goes between segments, and the range is split by a kernel that runs once.
+static void split() {
+    unsigned *word = device_zeros();
+    Range range("work");
+    step<<<1, 1>>>(word, 1);
+    greet<<<1, 1>>>();
+    unsigned *large = device_zeros(1 << 20);
+    step<<<1, 1>>>(large + 1000000, 7);
+    CHECK(hipMemcpy(word, large + 1000000, sizeof *word, hipMemcpyDeviceToDevice));
+    CHECK(hipFree(large));
+    step<<<1, 1>>>(word, 2);
+    EXPECT_EQ(fetch(word), 23);
+}
+
+static void unsteady() {
+    unsigned *word = device_zeros();
+    long long *time = device_zeros<long long>();
+    stamp<<<1, 1>>>(time);
+    step<<<1, 1>>>(word, 1);
+    EXPECT_EQ(fetch(word), 1);
+}
+
+// 8 MiB: 1 of noise, 3 that repeat it and 4 of zeros. A second range changes one word.
+static void repetitive() {
+    std::vector<unsigned> noise(1 << 18);
+    for (unsigned &word : noise) word = mrand48();
+    unsigned *memory = device_zeros(8 * noise.size());
+    for (int copy = 0; copy < 4; copy++) {
+        CHECK(hipMemcpy(memory + copy * noise.size(), noise.data(), 1 << 20, hipMemcpyHostToDevice));
+    }
+    for (const char *name : {"first", "second"}) {
+        Range range(name);
+        step<<<1, 1>>>(memory + 5, 1);
+    }
+    EXPECT_EQ(fetch(memory + 5), noise[5] * 9 + 4);
+}
+
+static void pinned() {
+    unsigned *word;
+    CHECK(hipHostMalloc((void **)&word, sizeof *word, hipHostMallocDefault));
+    *word = 2;
+    printf("address %p\n", word);
+    step<<<1, 1>>>(word, 1);
+    CHECK(hipDeviceSynchronize());
+    EXPECT_EQ(*word, 7);
+}
+
+static void pooled() {
+    hipStream_t stream = new_stream();
+    unsigned *word;
+    CHECK(hipMallocAsync((void **)&word, sizeof *word, stream));
+    CHECK(hipMemsetAsync(word, 1, sizeof *word, stream));
+    CHECK(hipGraphLaunch(capture(stream, [&] { step<<<1, 1, 0, stream>>>(word, 1); }), stream));
+    EXPECT_EQ(fetch(word), 0x03030304);
+}
+
+static void every_device() {
+    int devices;
+    CHECK(hipGetDeviceCount(&devices));
+    for (int device = 0; device < devices; device++) {
+        CHECK(hipSetDevice(device));
+        unsigned *word = device_zeros();
+        step<<<1, 1>>>(word, device + 1);
+        EXPECT_EQ(fetch(word), device + 1);
+    }
+}
+
+static void killed() {
+    unsigned *word = device_zeros();
+    {
+        Range range("finished");
+        step<<<1, 1>>>(word, 1);
+    }
+    Range range("open");
+    step<<<1, 1>>>(word, 2);
+    raise(SIGKILL);
+}
+
+int main(int argc, char **argv) {
+    return run_mode(argc, argv,
+                    {{"split", split}, {"unsteady", unsteady}, {"repetitive", repetitive},
+                     {"pinned", pinned}, {"pooled", pooled}, {"every-device", every_device}, {"killed", killed}});
+}
