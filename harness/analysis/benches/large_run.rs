@@ -12,6 +12,7 @@ mod made_up;
 use browser::Browser;
 use made_up::{Run, amd};
 use rangereplay_analysis::{Profile, Request, analyze, write_page};
+use serde_json::json;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -93,6 +94,15 @@ fn timed<T>(what: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// The CPU time of the page's main thread so far, which holds still on a busy machine. Only Chromium gives it.
+fn main_thread_milliseconds(browser: &mut Browser) -> Option<f64> {
+    browser.evaluate("navigator.userAgent").as_str().filter(|agent| agent.contains("Chrome"))?;
+    browser.protocol.call("Performance.enable", json!({ "timeDomain": "threadTicks" }));
+    let reply = browser.protocol.call("Performance.getMetrics", json!({}));
+    let metric = reply["metrics"].as_array()?.iter().find(|metric| metric["name"] == "ThreadTime")?;
+    Some(1e3 * metric["value"].as_f64()?)
+}
+
 fn main() -> io::Result<()> {
     let scratch = tempfile::tempdir()?;
     let kept = std::env::args().skip(1).find(|word| !word.starts_with('-'));
@@ -121,8 +131,11 @@ fn main() -> io::Result<()> {
     });
     let filters = [("kernel", "k"), ("kernel", "kernel_1"), ("kernel", ""), ("range", "step"), ("dispatch", "1-90000")];
     for (control, value) in filters.into_iter().chain([("dispatch", ""), ("unit", "per_wave"), ("unit", "per_cycle")]) {
+        let before = main_thread_milliseconds(&mut browser);
         let time = browser.evaluate(&format!("{TIME_CHANGE}({control:?}, {value:?})"));
-        println!("page, {control} set to {value:?}: {:.0} ms", time.as_f64().unwrap());
+        let used = main_thread_milliseconds(&mut browser).zip(before).map(|(after, before)| after - before);
+        let used = used.map(|used| format!(", main thread {used:.0} ms")).unwrap_or_default();
+        println!("page, {control} set to {value:?}: {:.0} ms{used}", time.as_f64().unwrap());
     }
     Ok(())
 }

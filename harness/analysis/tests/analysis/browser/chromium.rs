@@ -54,7 +54,9 @@ impl Chromium {
         self.loaded |= message["method"] == "Page.loadEventFired";
         message
     }
+}
 
+impl Protocol for Chromium {
     fn call(&mut self, method: &str, params: Value) -> Value {
         let mut request = json!({ "id": 1, "method": method, "params": params });
         if !self.session.is_null() {
@@ -65,9 +67,7 @@ impl Chromium {
         assert!(reply["error"].is_null() && reply["result"]["exceptionDetails"].is_null(), "{request}: {reply}");
         reply["result"].take()
     }
-}
 
-impl Protocol for Chromium {
     fn open(&mut self, url: &str) {
         self.call("Page.navigate", json!({ "url": url }));
         // An earlier load event may be the blank page's.

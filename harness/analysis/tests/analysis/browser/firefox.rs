@@ -48,14 +48,6 @@ impl Firefox {
         serde_json::from_reader(self.0.by_ref().take(length)).unwrap()
     }
 
-    fn call(&mut self, command: &str, parameters: Value) -> Value {
-        let request = json!([0, 1, command, parameters]).to_string();
-        self.0.get_mut().write_all(format!("{}:{request}", request.len()).as_bytes()).unwrap();
-        let mut reply = self.receive();
-        assert!(reply[2].is_null(), "{request}: {reply}");
-        reply[3].take()
-    }
-
     fn perform(&mut self, device: &str, actions: Value) {
         self.call(
             "WebDriver:PerformActions",
@@ -65,6 +57,14 @@ impl Firefox {
 }
 
 impl Protocol for Firefox {
+    fn call(&mut self, command: &str, parameters: Value) -> Value {
+        let request = json!([0, 1, command, parameters]).to_string();
+        self.0.get_mut().write_all(format!("{}:{request}", request.len()).as_bytes()).unwrap();
+        let mut reply = self.receive();
+        assert!(reply[2].is_null(), "{request}: {reply}");
+        reply[3].take()
+    }
+
     fn open(&mut self, url: &str) {
         self.call("WebDriver:Navigate", json!({ "url": url }));
     }

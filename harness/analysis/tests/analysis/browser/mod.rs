@@ -14,6 +14,8 @@ use tempfile::TempDir;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub trait Protocol {
+    /// One of the browser's own commands.
+    fn call(&mut self, command: &str, parameters: Value) -> Value;
     /// Returns once the page has loaded.
     fn open(&mut self, url: &str);
     /// The value of an expression, once it has settled if it is a promise.
