@@ -9,12 +9,12 @@ use crate::faults::FAULTS;
 use crate::gate::{Gate, Pass};
 use crate::gpu::{AgentId, Gpu, GpuError};
 use crate::inventory::{Kind, Region};
+use crate::neighbours::Neighbours;
 use crate::operation::{Kernel, KernelTraits, Work};
 use crate::reason::{Cause, Reason};
 use crate::recording::{Admission, Recorder};
 use crate::results::{KernelInfo, KernelResources, Record};
 use crate::settings::Job;
-use crate::turn::Turn;
 use crate::window::{Window, in_gate_order};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -33,7 +33,9 @@ pub struct Agent {
     pub(crate) recording: AtomicBool,
     pub(crate) fenced: AtomicBool,
     pub(crate) postponed: AtomicBool,
-    pub(crate) turn: Turn,
+    /// Whether there is a snapshot, in a segment or kept for the next.
+    pub(crate) holds_memory: AtomicBool,
+    pub(crate) neighbours: Neighbours,
     patience: Mutex<Patience>,
     plan: OnceLock<Result<Option<Arc<dyn Plan>>, Reason>>,
 }
@@ -57,7 +59,8 @@ impl Agent {
             recording: AtomicBool::new(false),
             fenced: AtomicBool::new(false),
             postponed: AtomicBool::new(false),
-            turn: Turn::default(),
+            holds_memory: AtomicBool::new(false),
+            neighbours: Neighbours::default(),
             patience: Mutex::new(Patience::Full),
             plan: OnceLock::new(),
         }
@@ -114,23 +117,33 @@ impl Agent {
     /// For a call that takes `bytes` of device memory, or, with `u64::MAX`, asks how much is free.
     /// The snapshot gives its memory back if the program would miss it.
     pub fn allocating(&'static self, bytes: u64) -> Ticket {
+        let has_room = || !self.gpu.free_memory().is_ok_and(|free| free < bytes.saturating_add(ALLOCATION_SLACK));
         let pass = self.gate.enter();
-        let is_short = || self.gpu.free_memory().is_ok_and(|free| free < bytes.saturating_add(ALLOCATION_SLACK));
-        let holds_memory = self.recorder.lock().holds_memory();
-        if !holds_memory || !is_short() {
-            return Ticket::new(pass);
-        }
-        drop(pass);
-        self.vacate(&Reason::new(Cause::NoRoom, "the program needed the memory"))
+        let ticket = if self.holds_memory() && !has_room() {
+            drop(pass);
+            self.vacate(&Reason::new(Cause::NoRoom, "the program needed the memory"))
+        } else {
+            Ticket::new(pass)
+        };
+        self.ask_neighbours_for_room(has_room);
+        ticket
+    }
+
+    /// Whether the engine has any of this GPU's memory to give back.
+    #[inline]
+    pub fn holds_memory(&self) -> bool {
+        self.holds_memory.load(SeqCst)
     }
 
     /// Ends the segment, and frees all the GPU memory that the engine holds.
     pub fn vacate(&'static self, reason: &Reason) -> Ticket {
-        let ticket = self.end_segment(reason);
-        if self.recorder.lock().give_way() {
-            self.gpu.release_counters();
+        let window = Window::quiesce(&[self], Some(reason));
+        // Freeing may wait for the GPU, so the recorder is unlocked first.
+        let snapshot = self.recorder.lock().take_spare();
+        if snapshot.map(drop).is_some() {
+            self.disclaim_memory();
         }
-        ticket
+        Ticket::from_window(window, &[self])
     }
 
     /// For a call that a segment cannot span, but that is no work of its own.

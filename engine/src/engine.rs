@@ -26,7 +26,8 @@ use std::time::{Duration, Instant};
 
 /// What the engine needs to know of the process around it.
 pub trait Host: Send + Sync {
-    /// Whether the program has no thread of its own but the calling one. If in doubt, false.
+    /// Whether nothing but the calling thread can touch the program's host memory: no other thread
+    /// of its own, and no network adapter or other rank. If in doubt, false.
     fn alone(&self) -> bool;
 
     /// Who is making the launch that this thread is in. `call` is the back end's name for it.
@@ -197,6 +198,9 @@ impl Engine {
     }
 
     pub(crate) fn peers(&self, agent: AgentId) -> Vec<&'static Agent> {
+        if self.links.read().is_empty() {
+            return Vec::new();
+        }
         let linked: Vec<_> = self.links.read().range((agent, 0)..=(agent, AgentId::MAX)).map(|link| link.1).collect();
         self.agents.read().iter().copied().filter(|other| linked.contains(&other.id())).collect()
     }

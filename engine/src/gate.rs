@@ -38,6 +38,8 @@ struct State {
     next_turn: u64,
     waiting: [usize; LANES],
     loan: Option<Loan>,
+    /// The last hold timed out. The thread inside is likely to stay, so the next waits much less.
+    blocked: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -110,14 +112,16 @@ impl Gate {
         state = self.await_turn(state, turn);
         state.held = true;
         self.closed.store(true, SeqCst);
-        let start = Instant::now();
+        let (start, limit) = (Instant::now(), if state.blocked { self.limit / 100 } else { self.limit });
+        state.blocked = true;
         while self.inside.iter().any(|lane| lane.0.load(SeqCst) != 0) {
-            let Some(left) = self.limit.checked_sub(start.elapsed()) else {
+            let Some(left) = limit.checked_sub(start.elapsed()) else {
                 self.release(&mut state);
                 return None;
             };
             state = wait(&self.changed, state, left);
         }
+        state.blocked = false;
         Some(Hold { gate: self, turn })
     }
 

@@ -117,6 +117,10 @@ impl Ranges {
         self.watched.load(SeqCst)
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.state.lock().finished
+    }
+
     pub fn labels(&self) -> Arc<Labels> {
         self.state.lock().labels.clone()
     }

@@ -33,8 +33,15 @@ static PROGRAM_ROUTINES: [AtomicU64; 61] = [const { AtomicU64::new(0) }; 61];
 /// Linux never gives a thread a larger id.
 const TID_BITS: u32 = 22;
 
-/// Whether every thread but the calling one belongs to a runtime.
+/// Through these, a network adapter or another rank writes host memory with no thread of ours.
+const TRANSPORTS: &[&str] =
+    &["libmpi", "libmpich", "libmpi_cray", "libmpi_gnu", "libucp", "libfabric", "libibverbs", "libxpmem"];
+
+/// Whether every thread but the calling one belongs to a runtime, and no message can arrive.
 pub fn alone() -> bool {
+    if find_library(|library| library.is_one_of(TRANSPORTS).then_some(())).is_some() {
+        return false;
+    }
     let me = u64::from(nix::unistd::gettid().as_raw().cast_unsigned());
     let is_harmless = |tid: u64| {
         tid == me

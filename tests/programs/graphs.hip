@@ -232,10 +232,26 @@ void closes_during_capture() {
     chain.check();
 }
 
+// More kernels in one submission than NVIDIA's counters have room for in one pass.
+void large() {
+    Chain chain;
+    hipStream_t stream = new_stream();
+    hipGraphExec_t graph = capture(stream, [&] {
+        for (unsigned k = 0; k < 1100; k++) step<<<1, 64 * (1 + k % 3), 0, stream>>>(chain.acc, k);
+    });
+    {
+        Range range("work");
+        CHECK(hipGraphLaunch(graph, stream));
+    }
+    for (unsigned k = 0; k < 1100; k++) chain.expect_step(k);
+    chain.check();
+}
+
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"made-before", made_before},
         {"made-and-destroyed-inside", made_and_destroyed_inside},
+        {"large", large},
         {"nodes", nodes},
         {"updated", updated},
         {"branches", branches},

@@ -2,6 +2,8 @@
 // usage: resident MODE RESIDENT_MIB WRITTEN_MIB
 #include "chain.h"
 
+#include <sys/wait.h>
+
 // One word in each 4 KiB is enough to change every chunk, and quick to interpret.
 constexpr size_t stride = 1024, words_per_mib = 1 << 18;
 
@@ -66,6 +68,30 @@ void greedy() {
     memory.check();
 }
 
+#ifndef __HIPCC__
+// The parent's memory and its snapshot leave too little for the child, unless the snapshot gives way.
+void neighbour() {
+    int go[2], status;
+    size_t free, total;
+    EXPECT_EQ(pipe(go), 0);
+    pid_t child = fork();
+    if (child == 0) {
+        close(go[1]);
+        EXPECT_EQ(read(go[0], &total, sizeof total), sizeof total);
+        void *memory;
+        CHECK(hipMalloc(&memory, total / 5 * 2));
+        _exit(0);
+    }
+    CHECK(hipMemGetInfo(&free, &total));
+    void *ballast;
+    CHECK(hipMalloc(&ballast, total / 8 * 3));
+    CHECK(hipMemset(ballast, 1, total / 8 * 3));
+    write_in_ranges(false);
+    EXPECT_EQ(write(go[1], &total, sizeof total), sizeof total);
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+}
+#endif
+
 int main(int argc, char **argv) {
     EXPECT_EQ(argc, 4);
     resident_words = atoi(argv[2]) * words_per_mib;
@@ -74,5 +100,8 @@ int main(int argc, char **argv) {
         {"direct", [] { write_in_ranges(false); }},
         {"indirect", [] { write_in_ranges(true); }},
         {"greedy", greedy},
+#ifndef __HIPCC__
+        {"neighbour", neighbour},
+#endif
     });
 }

@@ -33,13 +33,8 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn holds_memory(&self) -> bool {
-        self.segment.is_some() || self.spare.is_some()
-    }
-
-    /// Returns whether there was a snapshot to free.
-    pub fn give_way(&mut self) -> bool {
-        self.spare.take().is_some()
+    pub fn take_spare(&mut self) -> Option<Snapshot> {
+        self.spare.take()
     }
 }
 
@@ -54,6 +49,8 @@ enum Step {
     Admit(Option<Admission>),
     NeedWindow,
     EndSegment(Option<Reason>),
+    /// The work may write what a peer's segment reads, or wait for what a peer has yet to launch.
+    EndPeerSegments(Reason),
 }
 
 impl Agent {
@@ -65,11 +62,16 @@ impl Agent {
         loop {
             let window = Window::take(&[self]);
             let admission = loop {
-                match self.step(Some(&window), call, &mut work) {
+                let (agents, reason) = match self.step(Some(&window), call, &mut work) {
                     Step::Admit(admission) => break Some(admission),
-                    Step::EndSegment(reason)
-                        if window.as_ref().is_ok_and(|held| self.settle(held, reason.as_ref())) => {}
-                    _ => break None,
+                    Step::NeedWindow => break None,
+                    Step::EndSegment(reason) => (vec![self], reason),
+                    Step::EndPeerSegments(reason) => (self.engine.peers(self.id()), Some(reason)),
+                };
+                match &window {
+                    Ok(held) if agents.iter().all(|agent| agent.settle(held, reason.as_ref())) => {}
+                    Ok(_) => break None,
+                    Err(stuck) => agents.iter().for_each(|agent| agent.abandon_segment(stuck)),
                 }
             };
             if let Some(admission) = admission {
@@ -85,6 +87,12 @@ impl Agent {
         let labels = self.engine.ranges.labels();
         let selected = self.select(work, &labels);
         let submission = Submission { call, work, selected: &selected, labels: &labels };
+
+        let peers = self.engine.peers(self.id());
+        let peer_is_recording = peers.iter().any(|peer| peer.is_recording());
+        if peer_is_recording && let Some(reason) = submission.affects_peers(self, &peers) {
+            return Step::EndPeerSegments(reason);
+        }
 
         let joined = if let Some(segment) = &mut recorder.segment {
             match segment.accept(self, &submission, window.is_some_and(Result::is_ok)) {
@@ -104,12 +112,24 @@ impl Agent {
                 None => return Step::NeedWindow,
                 Some(Err(reason)) => Err(reason.clone()),
                 Some(Ok(_)) if in_callback() => Err(Reason::new(Cause::Reentered, call)),
-                Some(Ok(window)) => OpenSegment::open(self, window, &submission, &mut recorder.spare).map(|opened| {
-                    recorder.segments_opened += 1;
-                    recorder.segment = Some(opened.0);
-                    self.recording.store(true, SeqCst);
-                    opened.1
-                }),
+                Some(Ok(window)) => {
+                    let opened = OpenSegment::open(self, window, &submission, &mut recorder.spare);
+                    if opened.is_ok() || recorder.spare.is_some() {
+                        self.claim_memory(opened.is_ok());
+                    }
+                    match opened {
+                        Ok((segment, uploads)) => {
+                            recorder.segments_opened += 1;
+                            recorder.segment = Some(segment);
+                            self.recording.store(true, SeqCst);
+                            Ok(uploads)
+                        }
+                        Err(reason) if peer_is_recording && reason.cause == Cause::PeerMemory => {
+                            return Step::EndPeerSegments(reason);
+                        }
+                        Err(reason) => Err(reason),
+                    }
+                }
             }
         };
 

@@ -6,6 +6,7 @@
 //! many steps away.
 
 use crate::address::{Address, Span, words};
+use crate::agent::Agent;
 use crate::gpu::{AgentId, GpuResult};
 use crate::inventory::{Inventory, Kind, Region, Regions};
 use crate::operation::Launch;
@@ -17,6 +18,8 @@ use std::sync::Arc;
 /// How far into the arguments two halves of a pointer are paired wherever they lie. Further on,
 /// large structures hold enough stale words to make some pair match by chance.
 const PAIRED_BYTES: usize = 64;
+/// Each step of a chain of pointers costs a search of all memory. Past this many, all of it counts.
+const MAX_STEPS: usize = 16;
 
 /// Memory that others can touch, by how much that rules out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,8 +45,8 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub fn new(agent: AgentId, peers: Vec<AgentId>) -> Self {
-        Self { agent, peers, leads: HashMap::new() }
+    pub fn new(agent: &Agent, peers: &[&Agent]) -> Self {
+        Self { agent: agent.id(), peers: peers.iter().map(|peer| peer.id()).collect(), leads: HashMap::new() }
     }
 
     /// Finds the regions of `snapshot` that lead to exposed memory.
@@ -54,7 +57,14 @@ impl Reach {
             exposed.partition(|(_, exposure)| matches!(exposure, Exposure::Foreign(_)));
         // Foreign memory goes first, so that a region which leads to both is marked with the worse.
         for mut targets in [foreign, host_visible] {
-            while !targets.is_empty() {
+            for step in 0.. {
+                let Some((_, exposure)) = targets.first() else { break };
+                if step == MAX_STEPS {
+                    for region in inventory.read().since(0, Kind::Device(self.agent)) {
+                        self.leads.entry(region.generation).or_insert_with(|| exposure.clone());
+                    }
+                    break;
+                }
                 targets.sort_by_key(|(span, _)| span.start);
                 let spans = search_spans(&inventory.read(), targets.iter().map(|(span, _)| *span));
                 let mut holders = Vec::new();

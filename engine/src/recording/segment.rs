@@ -13,6 +13,7 @@ use crate::snapshot::Snapshot;
 use crate::window::{Window, in_callback};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 /// Long work is cut here, so that results reach the disk as it goes and counter buffers stay small:
 /// they can take a megabyte for each dispatch.
@@ -78,6 +79,12 @@ impl Submission<'_> {
         })
     }
 
+    /// Why the segments of `peers` must end before it runs, as far as its arguments show.
+    pub fn affects_peers(&self, agent: &Agent, peers: &[&Agent]) -> Option<Reason> {
+        let exposure = self.exposure(&Reach::new(agent, peers), &agent.engine.inventory().read(), &Uploads::new());
+        self.unrepeatable().or(exposure.map(Exposure::reason).filter(|reason| reason.cause == Cause::PeerMemory))
+    }
+
     fn exposure(&self, reach: &Reach, regions: &Regions, uploads: &Uploads) -> Option<Exposure> {
         let of_item = |item: &Work| match &item.request {
             Request::Launch(launch) | Request::RuntimeLaunch(launch) => reach.of_launch(regions, launch),
@@ -124,7 +131,9 @@ impl Submission<'_> {
                 Request::Download(copy) => own_downloads.push(copy.to.span(copy.extent)),
                 Request::Upload(copy) => {
                     let source = copy.from.span(copy.extent);
-                    if downloads.iter().chain(&own_downloads).any(|download| download.overlaps(source)) {
+                    if downloads.iter().chain(&own_downloads).any(|download| download.overlaps(source))
+                        || may_come_from_another_agent(agent, source)
+                    {
                         return Err(Reason::new(Cause::HostRoundTrip, self.call));
                     }
                     total = total.saturating_add(copy.extent.bytes());
@@ -138,6 +147,12 @@ impl Submission<'_> {
         }
         Ok(uploads)
     }
+}
+
+/// Programs move data between GPUs through pinned memory, ordered by events alone.
+fn may_come_from_another_agent(agent: &Agent, source: Span) -> bool {
+    let is_busy = |other: &&Agent| other.id() != agent.id() && other.gpu.drain(Duration::ZERO).is_err();
+    agent.engine.inventory().find(source.start).is_some() && agent.engine.agents().iter().any(is_busy)
 }
 
 fn read_rows(agent: &Agent, copy: &Copy) -> Result<Vec<u8>, Reason> {
@@ -162,7 +177,7 @@ impl OpenSegment {
         if !submission.labels.has_tool() {
             agent.plan()?;
         }
-        let mut reach = Reach::new(agent.id(), engine.peers(agent.id()).iter().map(|peer| peer.id()).collect());
+        let mut reach = Reach::new(agent, &engine.peers(agent.id()));
         let isolates = |reach: &Reach, uploads: &Uploads| match submission.exposure(reach, &inventory.read(), uploads) {
             None => Ok(false),
             Some(Exposure::HostVisible(_)) if engine.host.alone() => Ok(true),

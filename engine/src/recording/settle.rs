@@ -12,6 +12,7 @@ use crate::reason::{Cause, Reason};
 use crate::replay::{JobClient, Replay};
 use crate::results::Segment;
 use crate::settings::Per;
+use crate::snapshot::Snapshot;
 use crate::window::Window;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
@@ -30,10 +31,17 @@ impl Agent {
         recorder.segment.take()
     }
 
+    fn keep_for_next(&'static self, snapshot: Snapshot) {
+        self.recorder.lock().spare.get_or_insert(snapshot);
+        self.claim_memory(false);
+    }
+
     /// Gives up the open segment. Nothing has been rolled back, so this needs no window.
-    pub(crate) fn abandon_segment(&self, reason: &Reason) {
+    pub(crate) fn abandon_segment(&'static self, reason: &Reason) {
         if let Some(segment) = self.take_segment() {
             self.report_declined(&segment.operations, reason.clone());
+            // Freeing it would wait for the GPU, which is likely to be stuck.
+            self.keep_for_next(segment.snapshot);
         }
     }
 
@@ -52,7 +60,7 @@ impl Agent {
             }
         }
         segment.snapshot.end();
-        self.recorder.lock().spare.get_or_insert(segment.snapshot);
+        self.keep_for_next(segment.snapshot);
         window.is_held()
     }
 

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 #[derive(Default)]
-pub struct Exposure {
+pub struct Risk {
     /// The runs of chunks that work has named since they were last digested.
     named: HashSet<Range<usize>>,
     /// How many of those only parity holds. Overlapping runs count twice.
@@ -34,19 +34,19 @@ impl Snapshot {
     }
 
     fn is_at_risk(&self, chunk: usize) -> bool {
-        self.layout.entry[chunk].slot == Slot::Unsaved && !self.exposure.changed.contains(&chunk)
+        self.layout.entry[chunk].slot == Slot::Unsaved && !self.risk.changed.contains(&chunk)
     }
 
     /// Takes note of `writes` if they are safe whatever the work before them wrote.
     pub fn covers(&mut self, writes: &[Span]) -> bool {
         let Some(parity) = &self.parity else { return true };
         let mut runs = self.runs(writes);
-        runs.retain(|run| !self.exposure.named.contains(run));
+        runs.retain(|run| !self.risk.named.contains(run));
         let more = runs.iter().cloned().flatten().filter(|&chunk| self.is_at_risk(chunk)).count();
-        let fits = more == 0 || self.exposure.changed.len() + self.exposure.at_risk + more <= parity.capacity();
+        let fits = more == 0 || self.risk.changed.len() + self.risk.at_risk + more <= parity.capacity();
         if fits {
-            self.exposure.at_risk += more;
-            self.exposure.named.extend(runs);
+            self.risk.at_risk += more;
+            self.risk.named.extend(runs);
         }
         fits
     }
@@ -65,17 +65,17 @@ impl Snapshot {
     fn save_early(&mut self, writes: &[Span]) -> GpuResult<bool> {
         let runs = self.runs(writes);
         let next: HashSet<usize> = runs.iter().cloned().flatten().collect();
-        let mut checked: Vec<usize> = self.exposure.named.drain().chain(runs.iter().cloned()).flatten().collect();
+        let mut checked: Vec<usize> = self.risk.named.drain().chain(runs.iter().cloned()).flatten().collect();
         checked.sort_unstable();
         checked.dedup();
-        self.exposure.at_risk = 0;
+        self.risk.at_risk = 0;
 
         let digests = self.digests_of(&checked)?;
         let mut wanted = Vec::new();
         for (chunk, digest) in checked.into_iter().zip(digests) {
             let entry = self.layout.entry[chunk];
             match (digest == entry.digest, entry.slot) {
-                (false, Slot::Unsaved) => drop(self.exposure.changed.insert(chunk)),
+                (false, Slot::Unsaved) => drop(self.risk.changed.insert(chunk)),
                 (true, Slot::Unsaved) if next.contains(&chunk) => wanted.push(chunk),
                 // It was named but only read, and its room is better used for what comes next.
                 (true, _)
@@ -91,8 +91,8 @@ impl Snapshot {
         }
         let saved = self.save_entry_versions(&wanted);
         // Without room the work may still run as a segment's first, so its runs are noted anyway.
-        self.exposure.at_risk = if saved.is_ok() { 0 } else { wanted.len() };
-        self.exposure.named = runs;
+        self.risk.at_risk = if saved.is_ok() { 0 } else { wanted.len() };
+        self.risk.named = runs;
         match saved {
             Err(GpuError::OutOfMemory) => Ok(false),
             other => other.map(|()| true),

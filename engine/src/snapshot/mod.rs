@@ -45,7 +45,7 @@ pub struct Snapshot {
     layout: Layout,
     vault: Vault,
     parity: Option<Parity>,
-    exposure: early::Exposure,
+    risk: early::Risk,
     /// What the live run changed, and the copy of each of those chunks.
     exit: Changes,
     exit_slots: Vec<Slot>,
@@ -74,7 +74,7 @@ impl Snapshot {
             layout: Layout::default(),
             vault: Vault::new(settings),
             parity: None,
-            exposure: early::Exposure::default(),
+            risk: early::Risk::default(),
             exit: Changes::new(),
             exit_slots: Vec::new(),
             present: Present::Own,
@@ -88,7 +88,7 @@ impl Snapshot {
     /// Starts a segment over `regions`.
     pub fn arrange(&mut self, regions: Vec<Arc<Region>>, inventory: &Regions) {
         self.cost = Cost::default();
-        self.exposure = early::Exposure::default();
+        self.risk = early::Risk::default();
         self.layout.arrange(regions, inventory, &mut self.vault);
     }
 

@@ -91,6 +91,17 @@ impl Device {
         Ok(found)
     }
 
+    /// A launch that needs more local memory than any before it allocates that for every thread that
+    /// the GPU can hold. Hold no ticket.
+    pub fn make_room_for(&self, handle: CUfunction) {
+        let Ok(function) = self.function(handle) else { return };
+        if self.most_scratch_bytes.fetch_max(function.scratch_bytes, Relaxed) < function.scratch_bytes {
+            let info = self.agent.gpu().info();
+            let threads = u64::from(info.compute_units) * u64::from(info.max_waves_per_unit * info.wave_size);
+            drop(self.agent.allocating(threads * u64::from(function.scratch_bytes)));
+        }
+    }
+
     fn look_up(&self, mut function: CUfunction) -> GpuResult<Arc<Function>> {
         let mut module = std::ptr::null_mut();
         if status!(cuFuncGetModule(&raw mut module, function)) != CUDA_SUCCESS {

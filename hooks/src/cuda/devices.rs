@@ -12,7 +12,7 @@ use rangereplay_engine::engine::Engine;
 use rangereplay_engine::operation::QueueId;
 use rangereplay_engine::reason::{Cause, Reason};
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 const LEGACY_QUEUE: QueueId = 1;
@@ -22,6 +22,7 @@ pub struct Device {
     pub agent: &'static Agent,
     pub gpu: CudaGpu,
     pub code: Mutex<Code>,
+    pub most_scratch_bytes: AtomicU32,
     first_use: Once,
     last_was_legacy: AtomicBool,
     uses_heap: AtomicBool,
@@ -67,6 +68,7 @@ impl Registry {
             agent,
             gpu,
             code: Mutex::default(),
+            most_scratch_bytes: 0.into(),
             first_use: Once::new(),
             last_was_legacy: false.into(),
             uses_heap: false.into(),

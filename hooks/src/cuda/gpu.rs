@@ -33,6 +33,12 @@ pub struct State {
     wait_limit: Duration,
     contexts: Mutex<Vec<usize>>,
     workspace: Mutex<Option<Workspace>>,
+    unused: Mutex<Vec<Unused>>,
+}
+
+enum Unused {
+    Device(u64),
+    Host(usize),
 }
 
 impl Deref for CudaGpu {
@@ -113,6 +119,7 @@ impl CudaGpu {
             wait_limit,
             contexts: Mutex::default(),
             workspace: Mutex::new(None),
+            unused: Mutex::default(),
         })))
     }
 
@@ -160,6 +167,8 @@ impl CudaGpu {
     pub fn vacate(&self) {
         self.release_counters();
         self.dispose(self.workspace.lock().take());
+        // Their addresses may soon be the program's.
+        self.unused.lock().clear();
     }
 
     /// Drops something whose handles need the context.
@@ -170,9 +179,18 @@ impl CudaGpu {
         });
     }
 
-    /// Freeing waits for the whole GPU with no limit, so where that might not end, we leak instead.
-    fn when_idle(&self, free: impl FnOnce() -> GpuResult<()>) {
-        let _ = self.drain(self.wait_limit).and_then(|()| self.enter(free));
+    /// Freeing waits for the whole GPU with no limit, so while that might not end, it is put off.
+    fn free_when_idle(&self, buffer: Unused) {
+        let mut unused = self.unused.lock();
+        let limit = if unused.is_empty() { self.wait_limit } else { Duration::ZERO };
+        unused.push(buffer);
+        if self.drain(limit).is_ok() {
+            let free = |buffer| match buffer {
+                Unused::Device(address) => call!(cuMemFree_v2(address)),
+                Unused::Host(address) => call!(cuMemFreeHost(address as *mut _)),
+            };
+            let _ = self.enter(|| unused.drain(..).try_for_each(free));
+        }
     }
 }
 
@@ -191,7 +209,7 @@ impl Gpu for CudaGpu {
     }
 
     fn release(&self, address: Address) {
-        self.when_idle(|| call!(cuMemFree_v2(address.0)));
+        self.free_when_idle(Unused::Device(address.0));
     }
 
     fn pin(&self, bytes: usize) -> GpuResult<Box<dyn Pinned>> {
@@ -267,6 +285,6 @@ impl Pinned for HostBuffer {
 
 impl Drop for HostBuffer {
     fn drop(&mut self) {
-        self.gpu.when_idle(|| call!(cuMemFreeHost(self.start as *mut _)));
+        self.gpu.free_when_idle(Unused::Host(self.start));
     }
 }

@@ -14,7 +14,7 @@ use crate::policy::Hook;
 use crate::policy::Policy::{Pass, Record, Split, Track, Wait};
 use rangereplay_engine::address::Span;
 use rangereplay_engine::reason::Cause::{
-    HostCallback, MemoryChange, StreamMemoryOperation, UnknownCall, UntrackedMemory,
+    CodeChange, HostCallback, MemoryChange, StreamMemoryOperation, UnknownCall, UntrackedMemory,
 };
 use std::ffi::c_void;
 
@@ -117,8 +117,9 @@ rows! {
     cuMemHostUnregister: Track, "", |call, p: cuMemHostUnregister_params| memory::unregister(call, p);
     cuMemFree_v2 | cuMemFreeHost | cuIpcCloseMemHandle: Track, "freeing device memory ends the segment", |call, p: cuMemFree_v2_params| memory::free(call, p.dptr);
     cuMemFreeAsync: Track, "ends the segment", |call, p: cuMemFreeAsync_params| memory::free_in_stream(call, p);
-    cuMemGetInfo_v2 | cuCtxSetLimit | cuMipmappedArrayCreate | cuArray3DCreate_v2 | cuArrayCreate_v2: Wait, "the snapshot's memory is given back first", |call| memory::give_way(call);
+    cuMemGetInfo_v2 | cuCtxSetLimit | cuMipmappedArrayCreate | cuArray3DCreate_v2 | cuArrayCreate_v2 | cuCtxCreate_v2 | cuCtxCreate_v3 | cuCtxCreate_v4: Wait, "the snapshot's memory is given back first", |call| memory::give_way(call);
     cuModuleLoad | cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary: Wait, "", |call, module: *mut CUmodule| images::load_module(call, *module);
+    cuGraphUpload: Wait, "", |call| memory::make_room(call);
 
     cuMemCreate: Track, "", |call, p: cuMemCreate_params| virtual_memory::create(call, p);
     cuMemMap: Track, "", |call, p: cuMemMap_params| virtual_memory::map(call, p);
@@ -148,6 +149,8 @@ rows! {
     cuLibraryGetGlobal | cuLibraryGetManaged: Track, "", |call, p: cuLibraryGetGlobal_params| modules::get_library_variable(call, p);
     cuFuncSetAttribute: Track, "ends the segment if a recorded launch would change", |call, p: cuFuncSetAttribute_params| modules::set_function_attribute(call, p);
     cuKernelSetAttribute: Track, "ends the segment if a recorded launch would change", |call, p: cuKernelSetAttribute_params| modules::set_kernel_attribute(call, p);
+    cuFuncSetCacheConfig | cuKernelSetCacheConfig: Track, "ends the segment if a recorded launch would change", |call, p: cuFuncSetCacheConfig_params| modules::set_cache(call, p);
+    cuCtxSetCacheConfig: Split(CodeChange), "", |call| once_anywhere(call);
 
     cuGraphInstantiate | cuGraphInstantiate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams: Track, "",
         |call, p: cuGraphInstantiateWithFlags_params| graphs::instantiate(call, p);

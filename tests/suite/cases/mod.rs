@@ -7,6 +7,7 @@ mod command;
 mod counters;
 mod filters;
 mod frameworks;
+mod generated;
 mod host_memory;
 mod input;
 mod isa;
@@ -57,6 +58,7 @@ pub fn register(suite: &mut Suite) {
     suite.area("once", once::cases);
     suite.area("rocm", rocm::cases);
     suite.area("random", random::programs);
+    suite.area("generated", generated::cases);
     suite.area("isa", isa::cases);
     suite.area("softgpu", softgpu::cases);
 }

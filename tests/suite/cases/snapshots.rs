@@ -64,6 +64,11 @@ fn tiers(suite: &mut Suite) {
         });
     }
 
+    // Each simulated GPU belongs to one process.
+    suite.case_on(Vendor::Nvidia, "a-neighbours-allocation-wins", |t| {
+        resident(t, "", "neighbour 2 1").passes().counts_exactly(&[("touch", 6)]);
+    });
+
     suite.case_on(Vendor::Amd, "the-programs-allocation-wins", |t| {
         resident(t, "--softgpu-memory 64MiB", "greedy 16 1").passes().counts_exactly(&[("touch", 2)]);
     });

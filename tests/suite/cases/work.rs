@@ -72,6 +72,7 @@ pub fn graphs(suite: &mut Suite) {
         &[
             ("made-before", &[("step", 7)]),
             ("made-and-destroyed-inside", &[("step", 4)]),
+            ("large", &[("step", 1100)]),
             ("nodes", &[("step", 3)]),
             ("branches", &[("step", 4), ("absorb", 1)]),
             ("host-copies", &[("absorb", 3)]),

@@ -482,6 +482,12 @@ pub const CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE: CUfunction_att
 pub const CU_FUNC_ATTRIBUTE_MAX: CUfunction_attribute_enum = 16;
 pub type CUfunction_attribute_enum = ::core::ffi::c_uint;
 pub use self::CUfunction_attribute_enum as CUfunction_attribute;
+pub const CU_FUNC_CACHE_PREFER_NONE: CUfunc_cache_enum = 0;
+pub const CU_FUNC_CACHE_PREFER_SHARED: CUfunc_cache_enum = 1;
+pub const CU_FUNC_CACHE_PREFER_L1: CUfunc_cache_enum = 2;
+pub const CU_FUNC_CACHE_PREFER_EQUAL: CUfunc_cache_enum = 3;
+pub type CUfunc_cache_enum = ::core::ffi::c_uint;
+pub use self::CUfunc_cache_enum as CUfunc_cache;
 pub const CU_MEMORYTYPE_HOST: CUmemorytype_enum = 1;
 pub const CU_MEMORYTYPE_DEVICE: CUmemorytype_enum = 2;
 pub const CU_MEMORYTYPE_ARRAY: CUmemorytype_enum = 3;
@@ -2196,6 +2202,22 @@ impl Default for cuFuncSetAttribute_params_st {
     }
 }
 pub type cuFuncSetAttribute_params = cuFuncSetAttribute_params_st;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cuFuncSetCacheConfig_params_st {
+    pub hfunc: CUfunction,
+    pub config: CUfunc_cache,
+}
+impl Default for cuFuncSetCacheConfig_params_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type cuFuncSetCacheConfig_params = cuFuncSetCacheConfig_params_st;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct cuGraphInstantiateWithFlags_params_st {

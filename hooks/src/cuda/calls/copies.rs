@@ -3,7 +3,7 @@
 use super::{memory, read, slice, submit};
 use crate::cuda::abi::*;
 use crate::cuda::callbacks::{Call, Pending};
-use crate::cuda::devices;
+use crate::cuda::devices::{self, Device};
 use rangereplay_engine::address::Address;
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::inventory::Kind;
@@ -121,24 +121,23 @@ pub fn spatial_batch(
 
 fn copy(call: &Call, given: CUstream, transfers: &[Transfer]) -> Option<Pending> {
     let (device, stream) = call.target(given)?;
-    if devices::has_many_contexts() {
-        let sides = transfers.iter().flatten().flat_map(|copy| [copy.from.start, copy.to.start]);
-        let kinds: Vec<_> = sides.filter_map(|side| Some(call.engine.inventory().find(side)?.kind)).collect();
-        let mut agents = devices::agents();
-        agents.retain(|agent| agent.id() == device.agent.id() || kinds.contains(&Kind::Device(agent.id())));
-        if agents.len() > 1 {
-            let ticket = call.engine.run_once(&agents, Reason::new(Cause::PeerMemory, call.name()));
-            // Every agent's drain must cover this copy, but only its stream's device can see it.
-            let agent = device.agent;
-            let settle = move || drop(agent.gpu().drain(device.engine.settings().wait_limit));
-            return Some(Pending::submitting(ticket, device, stream).on_success(settle));
-        }
-    }
+    link_owners(device, transfers.iter().flatten().flat_map(|copy| [copy.from.start, copy.to.start]));
     let pending = submit(call, device, stream, || {
         transfers.iter().filter_map(|transfer| request(call.engine, *transfer)).collect()
     });
     // A copy that names no stream may block, and so orders other streams even if it is not replayed.
     Some(if given.is_null() { pending.at_last(|_| device.agent.fence()) } else { pending })
+}
+
+/// A copy reaches another GPU's memory even without peer access, so the two are peers from now on.
+pub fn link_owners(device: &Device, addresses: impl Iterator<Item = Address>) {
+    if devices::has_many_contexts() {
+        let kinds: Vec<_> =
+            addresses.filter_map(|address| Some(device.engine.inventory().find(address)?.kind)).collect();
+        for owner in devices::agents().into_iter().filter(|agent| kinds.contains(&Kind::Device(agent.id()))) {
+            device.engine.link(owner, device.agent);
+        }
+    }
 }
 
 /// `None` for a copy of nothing.

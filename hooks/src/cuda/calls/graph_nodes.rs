@@ -32,12 +32,20 @@ pub struct Node {
     pub effect: Effect,
 }
 
+impl Node {
+    pub fn unnamed(effect: Effect) -> Self {
+        Self { handle: 0, enabled: true, effect }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Executable {
     /// In an order in which they could run.
     pub nodes: Vec<Node>,
     pub allocations: Vec<Span>,
     pub frees: Vec<Address>,
+    /// Each top-level node's place, by handle.
+    places: HashMap<usize, usize>,
 }
 
 pub fn unreplayable(what: impl Into<String>) -> Effect {
@@ -51,7 +59,7 @@ pub fn copy_graph(device: &Device, graph: CUgraph) -> Vec<Node> {
     };
     match nodes_in_order(graph) {
         Ok(handles) => handles.into_iter().map(node).collect(),
-        Err(error) => vec![Node { handle: 0, enabled: true, effect: unreplayable(error.to_string()) }],
+        Err(error) => vec![Node::unnamed(unreplayable(error.to_string()))],
     }
 }
 
@@ -99,10 +107,14 @@ macro_rules! describe {
 
 fn effect_of(device: &Device, node: CUgraphNode) -> Result<Effect, GpuError> {
     Ok(match describe!(cuGraphNodeGetType(node)) {
-        CU_GRAPH_NODE_TYPE_KERNEL => match kernel_attributes(node) {
-            Some(attributes) => kernel(device, &describe!(cuGraphKernelNodeGetParams_v2(node)), attributes),
-            None => unreplayable("a kernel node that the GPU can update"),
-        },
+        CU_GRAPH_NODE_TYPE_KERNEL => {
+            let (attributes, updatable) = kernel_attributes(node);
+            let launch = kernel(device, &describe!(cuGraphKernelNodeGetParams_v2(node)), attributes);
+            // Its parameters can change with no call that we would see. It is still a dispatch.
+            let both =
+                |launch| [launch, unreplayable("a kernel node that the GPU can update")].map(Node::unnamed).into();
+            if updatable { Effect::Child(both(launch)) } else { launch }
+        }
         CU_GRAPH_NODE_TYPE_MEMCPY => copy(&describe!(cuGraphMemcpyNodeGetParams(node))),
         CU_GRAPH_NODE_TYPE_MEMSET => Effect::Fill(describe!(cuGraphMemsetNodeGetParams(node))),
         CU_GRAPH_NODE_TYPE_GRAPH => Effect::Child(copy_graph(device, describe!(cuGraphChildGraphNodeGetGraph(node)))),
@@ -119,8 +131,8 @@ fn effect_of(device: &Device, node: CUgraphNode) -> Result<Effect, GpuError> {
     })
 }
 
-/// `None` if the node's parameters can change without a call that we would see.
-fn kernel_attributes(node: CUgraphNode) -> Option<Vec<u8>> {
+/// The attributes to replay, and whether kernels can update the node.
+fn kernel_attributes(node: CUgraphNode) -> (Vec<u8>, bool) {
     let if_set = |id| {
         let mut attribute = CUlaunchAttribute { id, ..Default::default() };
         let known = status!(cuGraphKernelNodeGetAttribute(node, id, &raw mut attribute.value)) == CUDA_SUCCESS;
@@ -129,7 +141,7 @@ fn kernel_attributes(node: CUgraphNode) -> Option<Vec<u8>> {
         (known && ![0, -1].contains(&unsafe { attribute.value.cooperative })).then_some(attribute)
     };
     let attributes: Vec<_> = REPLAYED_ATTRIBUTES.into_iter().filter_map(if_set).collect();
-    if_set(CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE).is_none().then(|| launches::encode(&attributes))
+    (launches::encode(&attributes), if_set(CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE).is_some())
 }
 
 pub fn kernel(device: &Device, node: &CUDA_KERNEL_NODE_PARAMS, attributes: Vec<u8>) -> Effect {
@@ -162,7 +174,32 @@ impl Executable {
             Effect::Free(start) => frees.push(*start),
             _ => {}
         });
-        Self { nodes, allocations, frees }
+        let places = nodes.iter().map(|node| node.handle).zip(0..).collect();
+        Self { nodes, allocations, frees, places }
+    }
+
+    pub fn find(&mut self, handle: usize) -> Option<&mut Node> {
+        fn search(nodes: &mut [Node], handle: usize) -> Option<&mut Node> {
+            nodes.iter_mut().find_map(|node| match node {
+                _ if node.handle == handle => Some(node),
+                Node { effect: Effect::Child(nodes), .. } => search(nodes, handle),
+                _ => None,
+            })
+        }
+        let first = self.places.get(&handle).copied().unwrap_or(0);
+        search(&mut self.nodes[first..], handle)
+    }
+
+    /// Makes peers of the GPUs whose memory or kernels it uses.
+    pub fn link_gpus(&self, device: &Device) {
+        for_each_effect(if devices::has_many_contexts() { &self.nodes } else { &[] }, &mut |effect| match effect {
+            Effect::Copy(Some(copy)) => copies::link_owners(device, [copy.from.start, copy.to.start].into_iter()),
+            Effect::Fill(fill) => copies::link_owners(device, [Address(fill.dst)].into_iter()),
+            Effect::Once(reason) if reason.cause == Cause::PeerMemory => {
+                devices::agents().into_iter().for_each(|other| device.engine.link(other, device.agent));
+            }
+            _ => {}
+        });
     }
 
     pub fn requests(&self, device: &Device) -> Vec<Request> {

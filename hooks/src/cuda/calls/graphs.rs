@@ -40,6 +40,7 @@ pub fn launch(call: &Call, p: &cuGraphLaunch_params) -> Option<Pending> {
             vec![Request::Once(Reason::new(Cause::GraphNode, "an unknown graph"))]
         }));
     };
+    graph.link_gpus(device);
     if graph.allocations.is_empty() && graph.frees.is_empty() {
         return Some(submit(call, device, stream, || graph.requests(device)));
     }
@@ -94,18 +95,9 @@ fn update_node(
     node: CUgraphNode,
     change: impl FnOnce(&Device, &mut Node) + 'static,
 ) -> Option<Pending> {
-    fn find(nodes: &mut [Node], handle: usize) -> Option<&mut Node> {
-        nodes.iter_mut().find_map(|node| match node {
-            _ if node.handle == handle => Some(node),
-            Node { effect: Effect::Child(nodes), .. } => find(nodes, handle),
-            _ => None,
-        })
-    }
-    update(call, executable, move |device, graph| match find(&mut graph.nodes, node as usize) {
+    update(call, executable, move |device, graph| match graph.find(node as usize) {
         Some(node) => change(device, node),
-        None => {
-            graph.nodes.push(Node { handle: 0, enabled: true, effect: unreplayable("an update to an unknown node") })
-        }
+        None => graph.nodes.push(Node::unnamed(unreplayable("an update to an unknown node"))),
     })
 }
 

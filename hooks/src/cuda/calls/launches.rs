@@ -81,6 +81,9 @@ pub fn cooperative(call: &Call, p: &cuLaunchCooperativeKernel_params) -> Option<
 
 fn launch(call: &Call, stream: CUstream, given: &Given, attributes: &[CUlaunchAttribute]) -> Option<Pending> {
     let (device, stream) = call.target(stream)?;
+    if device.agent.holds_memory() {
+        device.make_room_for(given.function);
+    }
     let pending = submit(call, device, stream, || match record(device, given, encode(attributes)) {
         Ok(recorded) => recorded.requests(device).collect(),
         Err(reason) => vec![Request::Once(reason)],

@@ -4,7 +4,9 @@ use crate::cuda::abi::*;
 use crate::cuda::callbacks::{Call, Pending};
 use crate::cuda::devices::{self, Device};
 use crate::cuda::libraries::query;
+use parking_lot::Mutex;
 use rangereplay_engine::reason::{Cause, Reason};
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 
 fn code_change(call: &Call) -> Reason {
@@ -70,6 +72,14 @@ pub fn set_function_attribute(call: &Call, p: &cuFuncSetAttribute_params) -> Opt
 pub fn set_kernel_attribute(call: &Call, p: &cuKernelSetAttribute_params) -> Option<Pending> {
     let old = || query!(cuKernelGetAttribute(_, p.attrib, p.kernel, p.dev)).ok();
     set_attribute(call, devices::of_ordinal(call.engine, p.dev)?, p.attrib, p.val, old, p.kernel as usize)
+}
+
+/// No call reads this setting back, so the last one is remembered.
+pub fn set_cache(call: &Call, p: &cuFuncSetCacheConfig_params) -> Option<Pending> {
+    static LAST: Mutex<BTreeMap<usize, CUfunc_cache>> = Mutex::new(BTreeMap::new());
+    let (device, handle) = (call.device()?, p.hfunc as usize);
+    let changes = LAST.lock().insert(handle, p.config).unwrap_or(CU_FUNC_CACHE_PREFER_NONE) != p.config;
+    (changes && device.has_launched(handle)).then(|| Pending::holding(device.agent.end_segment(&code_change(call))))
 }
 
 /// A replay runs with a kernel's last attributes, so a change that could affect a recorded launch

@@ -5,16 +5,22 @@ use super::{CudaPlan, Group, finish_before_cupti, profiler};
 use crate::cuda::abi::cupti::*;
 use crate::cuda::workspace::Workspace;
 use memmap2::{Advice, MmapMut};
+use rangereplay_engine::address::index;
 use rangereplay_engine::counting::{Collection, CountedPass, Readings};
-use rangereplay_engine::gpu::{GpuError, GpuResult};
+use rangereplay_engine::gpu::{Gpu, GpuError, GpuResult};
 use rangereplay_engine::operation::{Action, Operation};
 use rangereplay_engine::settings::Per;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// The fewest ranges that a session has room for. Each takes a megabyte of device memory.
+/// The fewest ranges that a session has room for, and the most that one pass counts. A larger
+/// segment, such as a large graph, is counted a slice at a time.
 const MIN_CAPACITY: usize = 32;
+const MAX_CAPACITY: usize = 1024;
+/// A generous figure for the device memory that a session takes for each range.
+const RANGE_BYTES: u64 = 3 << 19;
 /// How long busy counters are waited for, unless the last wait was in vain.
 const BUSY_LIMIT: Duration = Duration::from_secs(3);
 
@@ -57,19 +63,38 @@ pub struct Collecting<'a> {
     per: Per,
     /// The group in progress. Its session is of no further use unless all its passes are run.
     current: Option<(Session, MmapMut)>,
-    /// The rows of each finished group.
-    finished: Vec<Vec<Vec<f64>>>,
+    /// The runs of operations that are counted one after another, each in passes of its own.
+    slices: Vec<Range<usize>>,
+    slices_done: usize,
+    /// The rows so far of each group.
+    rows: Vec<Vec<Vec<f64>>>,
+}
+
+fn is_dispatch(operation: &Operation) -> bool {
+    matches!(operation.action, Action::Dispatch(_))
+}
+
+/// Cuts `operations` into runs of at most `most` dispatches.
+fn slices(operations: &[Operation], most: usize) -> Vec<Range<usize>> {
+    let dispatches = (0..operations.len()).filter(|&position| is_dispatch(&operations[position]));
+    let cuts: Vec<_> = [0].into_iter().chain(dispatches.step_by(most).skip(1)).chain([operations.len()]).collect();
+    cuts.array_windows().map(|&[start, end]| start..end).collect()
 }
 
 impl<'a> Collecting<'a> {
-    pub(super) fn new(plan: &'a CudaPlan, operations: &'a [Operation], per: Per) -> Self {
-        Self { plan, operations, per, current: None, finished: Vec::new() }
+    pub(super) fn new(plan: &'a CudaPlan, operations: &'a [Operation], per: Per) -> GpuResult<Self> {
+        let kept = plan.gpu.session.lock().as_ref().map_or(0, |session| session.capacity.saturating_sub(1));
+        let most = match operations.iter().filter(|operation| is_dispatch(operation)).count() {
+            all if per == Per::Range || all <= kept => all.max(1),
+            _ => (kept + index(plan.gpu.free_memory()? / RANGE_BYTES)).clamp(MIN_CAPACITY / 2, MAX_CAPACITY),
+        };
+        let (slices, rows) = (slices(operations, most), vec![Vec::new(); plan.groups.len()]);
+        Ok(Self { plan, operations, per, current: None, slices, slices_done: 0, rows })
     }
 
     /// An upper bound on the ranges of one pass, with one to spare so that a surplus would show.
-    fn most_ranges(&self, workspace: &Workspace) -> usize {
-        let dispatches =
-            self.operations.iter().filter(|operation| matches!(operation.action, Action::Dispatch(_))).count();
+    fn most_ranges(&self, slice: &[Operation], workspace: &Workspace) -> usize {
+        let dispatches = slice.iter().filter(|operation| is_dispatch(operation)).count();
         if self.per == Per::Range { 1 } else { dispatches + workspace.helper_launches + 1 }
     }
 
@@ -150,10 +175,16 @@ impl<'a> Collecting<'a> {
     }
 
     /// Runs the operations, and gives the profiler's range for each row and the number of ranges.
-    fn submit(&self, session: &Session, workspace: &mut Workspace, limit: Duration) -> GpuResult<(Vec<usize>, usize)> {
+    fn submit(
+        &self,
+        session: &Session,
+        slice: &[Operation],
+        workspace: &mut Workspace,
+        limit: Duration,
+    ) -> GpuResult<(Vec<usize>, usize)> {
         if self.per == Per::Dispatch {
             let (mut rows, mut ranges) = (Vec::new(), 0);
-            for (operation, launches) in self.operations.iter().zip(workspace.run_in_turn(self.operations, limit)?) {
+            for (operation, launches) in slice.iter().zip(workspace.run_in_turn(slice, limit)?) {
                 rows.extend(operation.selected().map(|_| ranges));
                 ranges += launches;
             }
@@ -166,7 +197,7 @@ impl<'a> Collecting<'a> {
             }..=pRangeName
         ))
         .map_err(GpuError::Counters)?;
-        workspace.run_overlapped(self.operations, limit)?;
+        workspace.run_overlapped(slice, limit)?;
         profiler!(cuptiRangeProfilerPopRange(
             CUpti_RangeProfiler_PopRange_Params { pRangeProfilerObject: session.handle() }..=pRangeProfilerObject
         ))
@@ -175,16 +206,19 @@ impl<'a> Collecting<'a> {
     }
 
     fn run_pass(&mut self, workspace: &mut Workspace, limit: Duration) -> GpuResult<()> {
-        let configuration = &self.plan.groups[self.finished.len()].configuration;
+        let (group, counted) =
+            (self.slices_done / self.slices.len(), self.slices[self.slices_done % self.slices.len()].clone());
+        let (configuration, slice) = (&self.plan.groups[group].configuration, &self.operations[counted.clone()]);
+        workspace.run_in_turn(&self.operations[..counted.start], limit)?;
         match &self.current {
             Some((session, _)) => session.start(),
-            None => {
-                self.start_group(configuration, self.most_ranges(workspace)).map(|begun| self.current = Some(begun))
-            }
+            None => self
+                .start_group(configuration, self.most_ranges(slice, workspace))
+                .map(|begun| self.current = Some(begun)),
         }
         .map_err(GpuError::Counters)?;
         let (session, data) = self.current.as_ref().expect("set above");
-        let submitted = self.submit(session, workspace, limit);
+        let submitted = self.submit(session, slice, workspace, limit);
         // Stopping waits for the GPU with no limit. A stuck pass is stopped when the session is dropped.
         if let Err(timeout @ GpuError::Timeout(_)) = submitted {
             return Err(timeout);
@@ -194,10 +228,11 @@ impl<'a> Collecting<'a> {
         ));
         let (rows, ranges) = submitted?;
         if stopped.map_err(GpuError::Counters)?.isAllPassSubmitted != 0 {
-            self.finished.push(decode(session, data, &rows, ranges).map_err(GpuError::Counters)?);
+            self.rows[group].extend(decode(session, data, &rows, ranges).map_err(GpuError::Counters)?);
+            self.slices_done += 1;
             *self.plan.gpu.session.lock() = self.current.take().map(|(session, _)| session);
         }
-        Ok(())
+        workspace.run_in_turn(&self.operations[counted.end..], limit).map(drop)
     }
 }
 
@@ -221,17 +256,17 @@ fn decode(session: &Session, data: &[u8], rows: &[usize], ranges: usize) -> Resu
 impl Collection for Collecting<'_> {
     fn pass(&mut self, limit: Duration) -> GpuResult<CountedPass> {
         self.plan.gpu.with_workspace(|workspace| self.run_pass(workspace, limit))?;
-        Ok(CountedPass { times: Vec::new(), last: self.finished.len() == self.plan.groups.len() })
+        Ok(CountedPass { times: Vec::new(), last: self.slices_done == self.slices.len() * self.rows.len() })
     }
 
     fn finish(self: Box<Self>) -> GpuResult<Readings> {
         self.plan.first_finish.call_once(finish_before_cupti);
-        let groups = || self.plan.groups.iter().zip(&self.finished);
+        let groups = || self.plan.groups.iter().zip(&self.rows);
         let row = |row: usize| groups().flat_map(move |(group, rows): (&Group, _)| &rows[row][..group.columns]);
         let nanoseconds =
             |value: f64| Duration::try_from_secs_f64(value / 1e9).map_or(0, rangereplay_engine::clock::nanoseconds);
         Ok(Readings {
-            values: (0..self.finished.first().map_or(0, Vec::len)).flat_map(row).copied().collect(),
+            values: (0..self.rows.first().map_or(0, Vec::len)).flat_map(row).copied().collect(),
             durations: groups().find_map(|(group, rows)| {
                 group.duration.map(|at| rows.iter().map(|row| nanoseconds(row[at])).collect())
             }),

@@ -134,7 +134,7 @@ impl Plan for CudaPlan {
     }
 
     fn start<'a>(&'a self, operations: &'a [Operation], per: Per) -> GpuResult<Box<dyn Collection + 'a>> {
-        Ok(Box::new(collection::Collecting::new(self, operations, per)))
+        Ok(Box::new(collection::Collecting::new(self, operations, per)?))
     }
 }
 
