@@ -7,11 +7,11 @@ mod command;
 mod counters;
 mod filters;
 mod frameworks;
-mod generated;
 mod host_memory;
 mod input;
 mod isa;
 mod lifecycle;
+mod manual;
 mod marker_forms;
 mod markers;
 mod once;
@@ -58,7 +58,7 @@ pub fn register(suite: &mut Suite) {
     suite.area("once", once::cases);
     suite.area("rocm", rocm::cases);
     suite.area("random", random::programs);
-    suite.area("generated", generated::cases);
+    suite.area("manual", manual::cases);
     suite.area("isa", isa::cases);
     suite.area("softgpu", softgpu::cases);
 }
