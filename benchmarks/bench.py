@@ -213,6 +213,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {name: getattr(Bench, name) for name
 def main(command: str, *parts: str) -> int:
     if unknown := set(parts) - set(PARTS):
         sys.exit(f"scripts/bench: no part named {unknown.pop()}; the parts are {' '.join(PARTS)}")
+    # Exiting by an exception ends the run in progress, which has a session of its own.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(command).resolve(), Path(scratch))

@@ -6,9 +6,13 @@
 mod cases;
 pub mod runner;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    // A shell's background job inherits SIGINT as ignored, and so would the programs that get one.
+    // SAFETY: no other thread is running, and the default disposition needs no handler.
+    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }.expect("a valid signal");
     let mut suite = runner::Suite::default();
     cases::register(&mut suite);
     suite.run()

@@ -69,11 +69,17 @@ INLINE u64 rotated(u64 x, u32 bits) { return x << bits | x >> (64 - bits); }
 INLINE u64 absorb(u64 state, u64 word) { return rotated(state + word * PRIME2, 31) * PRIME1; }
 INLINE u64 merge(u64 hash, u64 state) { return (hash ^ absorb(0, state)) * PRIME1 + PRIME4; }
 
-// Each lane hashes every LANES-th piece, seeded by its number; the digest is the sum.
-KERNEL rangereplay_digest(u64 chunks, u64 digests, u64 unused0, u64 unused1) {
+// Each lane hashes every LANES-th piece, seeded by its number; the digest is the sum. If
+// `expected` is given, a digest that is not as expected raises the flag of its GROUP of chunks.
+#define GROUP 256
+KERNEL rangereplay_digest(u64 chunks, u64 digests, u64 expected, u64 flags) {
   __local u64 job, sums[LANES];
   u32 lane = LANE;
-  if (lane == 0) job = AT(u64, chunks + JOB * 8);
+  u64 wanted = 0;
+  if (lane == 0) {
+    if (expected) wanted = AT(u64, expected + JOB * 8);
+    job = AT(u64, chunks + JOB * 8);
+  }
   BARRIER();
   u64 chunk = job;
   u32 stripes = (length_of(chunk) + 2 * ROW - 1) / (2 * ROW);
@@ -108,6 +114,7 @@ KERNEL rangereplay_digest(u64 chunks, u64 digests, u64 unused0, u64 unused1) {
     u64 sum = 0;
     for (u32 i = 0; i < 16; i++) sum += sums[i];
     AT(u64, digests + JOB * 8) = sum;
+    if (expected && sum != wanted) AT(u64, flags + JOB / GROUP * 8) = 1;
   }
 }
 

@@ -19,6 +19,8 @@ pub struct Version {
 #[derive(Default)]
 pub struct Layout {
     pub chunks: Vec<Chunk>,
+    /// Changes whenever `chunks` does.
+    pub revision: u64,
     /// The entry state of each chunk. Between segments, the last state that was kept.
     pub entry: Vec<Version>,
     /// Each region, and the number of its first chunk.
@@ -40,6 +42,7 @@ impl Layout {
 
     pub fn append(&mut self, regions: Vec<Arc<Region>>) {
         for region in regions {
+            self.revision += 1;
             let first = self.chunks.len();
             self.chunks.extend(Chunk::cover(region.span));
             self.entry.extend(self.parked.remove(&region.generation).into_iter().flat_map(|(_, versions)| versions));
@@ -55,6 +58,7 @@ impl Layout {
 
     pub fn truncate(&mut self, regions: usize) {
         for (region, first) in self.regions.drain(regions..).rev() {
+            self.revision += 1;
             self.by_address.remove(&region.span.start);
             self.chunks.truncate(first);
             self.parked.insert(region.generation, (region, self.entry.drain(first..).collect()));

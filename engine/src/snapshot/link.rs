@@ -65,7 +65,7 @@ impl PinnedBuffer {
         self.pinned.as_mut().expect("taken only when dropped").bytes()
     }
 
-    fn words(&mut self) -> &mut [[u8; 8]] {
+    pub fn words(&mut self) -> &mut [[u8; 8]] {
         self.bytes().as_chunks_mut().0
     }
 }
@@ -133,7 +133,7 @@ impl Link {
         self.board.address().plus(first as u64 * 8).0
     }
 
-    fn launch(&mut self, kernel: OwnKernel, jobs: usize, arguments: [u64; 4]) -> GpuResult<()> {
+    pub fn launch(&mut self, kernel: OwnKernel, jobs: usize, arguments: [u64; 4]) -> GpuResult<()> {
         FAULTS.next_call()?;
         let workgroups = u32::try_from(jobs).map_err(|_| GpuError::OutOfMemory)?;
         let outcome = self.allocator.gpu.launch(kernel, workgroups, arguments, self.limit);
@@ -143,9 +143,13 @@ impl Link {
         outcome
     }
 
-    /// The board may not be rewritten under a kernel that is still running.
+    /// No buffer may be rewritten under a kernel that is still running.
+    pub fn check_usable(&self) -> GpuResult<()> {
+        if self.is_stuck() { Err(GpuError::Timeout(self.limit)) } else { Ok(()) }
+    }
+
     fn capacity(&mut self) -> GpuResult<usize> {
-        if self.is_stuck() { Err(GpuError::Timeout(self.limit)) } else { Ok(self.board.words().len()) }
+        self.check_usable().map(|()| self.board.words().len())
     }
 
     /// Runs a kernel that gives one word for each chunk, and hands them to `each` in order.
@@ -192,7 +196,7 @@ impl Link {
 
     /// Puts up to a chunk of bytes on the board, clear of a short job list.
     fn stage(&mut self, bytes: &[u8]) -> GpuResult<Address> {
-        self.capacity()?;
+        self.check_usable()?;
         self.board.bytes()[MIN_BOARD_BYTES / 2..][..bytes.len()].copy_from_slice(bytes);
         Ok(self.board.address().plus(MIN_BOARD_BYTES as u64 / 2))
     }

@@ -16,6 +16,7 @@ mod pool;
 mod restore;
 mod self_test;
 mod spill;
+mod sweep;
 mod vault;
 
 use crate::address::{Address, Span, index};
@@ -33,6 +34,7 @@ use parity::Parity;
 pub use restore::RestoreError;
 pub use self_test::self_test;
 use std::sync::Arc;
+use sweep::Sweep;
 use vault::{Slot, Vault};
 
 /// The chunks that differ from the entry state, in order, each with its digest.
@@ -43,6 +45,7 @@ pub struct Snapshot {
     pub cost: Cost,
     link: Link,
     layout: Layout,
+    sweep: Sweep,
     vault: Vault,
     parity: Option<Parity>,
     risk: early::Risk,
@@ -72,6 +75,7 @@ impl Snapshot {
             eviction: flushes.then(|| link.allocator.device(cache_bytes * 2).ok()).flatten(),
             link,
             layout: Layout::default(),
+            sweep: Sweep::default(),
             vault: Vault::new(settings),
             parity: None,
             risk: early::Risk::default(),
@@ -110,7 +114,11 @@ impl Snapshot {
     /// Takes memory as it is now for the entry state, in the quickest tier that has room.
     pub fn save_entry(&mut self) -> GpuResult<()> {
         self.timed_save(|this| {
-            let unsaved = this.refresh_from(0)?;
+            this.link.reserve(this.layout.chunks.len())?;
+            this.cost.snapshot_bytes = this.regions().map(|region| region.span.bytes).sum();
+            this.cost.tier = Tier::Device;
+            this.find_changes()?.into_iter().for_each(|(chunk, digest)| this.note_entry(chunk, digest));
+            let unsaved = this.unsaved_from(0);
             let cells = this.parity.as_ref().map_or(0, |parity| parity.cells().len() as u64 * CHUNK_BYTES);
             if this.vault.fits_on_device(&this.link, unsaved.iter().map(|&chunk| this.layout.chunks[chunk]), cells)? {
                 for &cell in this.parity.take().iter().flat_map(Parity::cells) {
@@ -160,8 +168,11 @@ impl Snapshot {
             (self.layout.region_count(), self.layout.chunks.len(), self.cost.snapshot_bytes);
         self.layout.append(regions);
         let outcome = self.timed_save(|this| {
-            let unsaved = this.refresh_from(chunks_before)?;
-            this.save_entry_versions(&unsaved)
+            this.link.reserve(this.layout.chunks.len())?;
+            let added: Vec<_> = (chunks_before..this.layout.chunks.len()).collect();
+            this.digests_of(&added)?.into_iter().zip(added).for_each(|(digest, chunk)| this.note_entry(chunk, digest));
+            this.cost.snapshot_bytes += total_bytes(&this.layout.chunks[chunks_before..]);
+            this.save_entry_versions(&this.unsaved_from(chunks_before))
         });
         if outcome.is_err() {
             self.layout.truncate(regions_before);
@@ -170,23 +181,18 @@ impl Snapshot {
         outcome
     }
 
-    /// Digests the chunks from `first` on, drops copies that are out of date, and lists the chunks
-    /// that have none.
-    fn refresh_from(&mut self, first: usize) -> GpuResult<Vec<usize>> {
-        self.link.reserve(self.layout.chunks.len())?;
-        let digests = self.link.digests(&self.layout.chunks[first..])?;
-        for (number, digest) in (first..).zip(digests) {
-            let (chunk, kept) = (self.layout.chunks[number], self.layout.entry[number]);
-            if kept.digest != digest || kept.slot == Slot::Unsaved {
-                self.vault.release(kept.slot, chunk);
-                let slot = if digest == chunk.digest_of_zeros() { Slot::Zeros } else { Slot::Unsaved };
-                self.layout.entry[number] = Version { digest, slot };
-            }
-            self.cost.snapshot_bytes += chunk.bytes();
-            self.cost.hashed_bytes += chunk.bytes();
+    /// Takes `digest` for a chunk's entry state, dropping a copy that is out of date.
+    fn note_entry(&mut self, chunk: usize, digest: u64) {
+        if digest != self.layout.entry[chunk].digest {
+            let slot = if digest == self.layout.chunks[chunk].digest_of_zeros() { Slot::Zeros } else { Slot::Unsaved };
+            self.set_entry(chunk, Version { digest, slot });
         }
-        self.cost.tier = self.cost.tier.max(Tier::Device);
-        Ok(self.unsaved_from(first))
+    }
+
+    fn set_entry(&mut self, chunk: usize, version: Version) {
+        self.layout.release(chunk, &mut self.vault);
+        self.layout.entry[chunk] = version;
+        self.sweep.expect(&self.layout, chunk);
     }
 
     fn unsaved_from(&self, first: usize) -> Vec<usize> {
@@ -229,22 +235,16 @@ impl Snapshot {
 
     /// Ends the segment. The exit state is the best guess at the next entry state.
     pub fn end(&mut self) {
-        for ((chunk, digest), slot) in self.exit.drain(..).zip(self.exit_slots.drain(..)) {
-            self.layout.release(chunk, &mut self.vault);
-            self.layout.entry[chunk] = Version { digest, slot };
+        for ((chunk, digest), slot) in
+            std::mem::take(&mut self.exit).into_iter().zip(std::mem::take(&mut self.exit_slots))
+        {
+            self.set_entry(chunk, Version { digest, slot });
         }
     }
 
     fn find_changes(&mut self) -> GpuResult<Changes> {
-        let mut changes = Changes::new();
-        let mut entry = self.layout.entry.iter().enumerate();
-        self.link.for_each_digest(&self.layout.chunks, |digest| {
-            if let Some((chunk, _)) = entry.next().filter(|(_, version)| version.digest != digest) {
-                changes.push((chunk, digest));
-            }
-        })?;
         self.cost.hashed_bytes += self.cost.snapshot_bytes;
-        Ok(changes)
+        self.sweep.run(&mut self.link, &self.layout)
     }
 
     fn digests_of(&mut self, numbers: &[usize]) -> GpuResult<Vec<u64>> {

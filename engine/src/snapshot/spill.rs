@@ -16,7 +16,8 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 const MAX_SLAB_BYTES: u64 = 256 << 20;
-const MAX_RING_BYTES: u64 = 64 << 20;
+/// Threads are started for each buffer's worth, so a large save gets large buffers.
+const MAX_RING_BYTES: u64 = 256 << 20;
 /// Less than this is quicker to copy than to hand to a thread.
 const BYTES_PER_THREAD: usize = 4 << 20;
 
@@ -110,8 +111,9 @@ impl Spill {
         if jobs.is_empty() {
             return Ok(());
         }
-        let bytes =
-            jobs.iter().map(|job| footprint(job.0)).sum::<u64>().next_power_of_two().clamp(CHUNK_BYTES, MAX_RING_BYTES);
+        let bytes = (jobs.iter().map(|job| footprint(job.0)).sum::<u64>() / 4)
+            .next_power_of_two()
+            .clamp(CHUNK_BYTES, MAX_RING_BYTES);
         if self.ring.as_mut().is_none_or(|ring| ring[0].bytes().len() < index(bytes)) {
             self.ring = Some([link.allocator.pinned(index(bytes))?, link.allocator.pinned(index(bytes))?]);
         }

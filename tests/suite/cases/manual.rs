@@ -12,7 +12,8 @@ pub fn cases(suite: &mut Suite) {
             symlink(machine().root.join(folder), t.folder.join(folder)).unwrap();
         }
         let script = format!("PATH=\"$(dirname \"$0\"):$PATH\"\n{commands}");
-        let run = t.command("bash").args(&["-ec", &script, machine().command().to_str().unwrap()]).seconds(180).output();
+        let run =
+            t.command("bash").args(&["-ec", &script, machine().command().to_str().unwrap()]).seconds(180).output();
         run.exits(0).says("replayed 17 of 17 dispatches").says("replayed 2 of 2 dispatches");
         assert_eq!(run.stdout.matches("the plate holds 1000.00").count(), 4);
         assert!(read_to_string(t.folder.join("heat.html")).unwrap().contains("sum_blocks"));
