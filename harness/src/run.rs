@@ -124,12 +124,27 @@ impl Run {
                 count(report.unsteady.len() as u64, "dispatch")
             ));
         }
-        let is_wrong = report.compared.as_ref().is_some_and(|compared| self.print_comparison(compared));
-        Ok(if is_wrong { Exit::Diverged.into() } else { status })
+        if let Some(first) = report.inert.first() {
+            let dispatches = count(report.inert.len() as u64, "dispatch");
+            console::say(format_args!(
+                "{dispatches}, from dispatch {first}, changed no memory: any output was there already"
+            ));
+        }
+        Ok(match &report.compared {
+            Some(compared) if compared.wrong == 0 && !report.replaced_a_writer => {
+                console::say("the replacement was not tested, since a kernel that does nothing would pass");
+                console::add("capture a launch that changes memory, such as the first: --kernel-iteration-range 1");
+                Exit::NothingCollected.into()
+            }
+            Some(compared) => {
+                self.print_comparison(compared);
+                if compared.wrong > 0 { Exit::Diverged.into() } else { status }
+            }
+            None => status,
+        })
     }
 
-    /// Returns whether the replacement is wrong.
-    fn print_comparison(&self, compared: &Compared) -> bool {
+    fn print_comparison(&self, compared: &Compared) {
         let exact = self.request.tolerance.is_none();
         match &compared.first_wrong {
             Some(first) => {
@@ -149,7 +164,6 @@ impl Run {
                 compared.largest_accepted
             )),
         }
-        compared.wrong > 0
     }
 }
 

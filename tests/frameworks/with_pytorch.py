@@ -99,14 +99,22 @@ def compiled(marker: Marker) -> torch.Tensor:
     return repeat_update(marker, torch.compile(update))
 
 
+def tensor_cores(marker: Marker) -> torch.Tensor:
+    """On Hopper this product uses clusters, tensor maps and nearly all of the shared memory."""
+    torch.manual_seed(0)
+    left, right = torch.randn(2, 2048, 2048, device="cuda", dtype=torch.bfloat16)
+    with marker():
+        return left @ right
+
+
 def own_profiler(marker: Marker) -> torch.Tensor:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
         return repeat_update(marker, update)
 
 
 def main() -> int:
-    programs = {"training": training, "graph-decode": graph_decode, "compiled": compiled, "own-profiler": own_profiler}
-    program = programs[sys.argv[1]]
+    programs = [training, graph_decode, compiled, tensor_cores, own_profiler]
+    program = {program.__name__.replace("_", "-"): program for program in programs}[sys.argv[1]]
     plain, marked = program(nullcontext), program(work)
     same = torch.equal(plain, marked)
     print("PASS" if same else f"FAIL: the results differ by up to {(plain - marked).abs().max()}")

@@ -5,6 +5,7 @@
 #include <vector>
 
 __global__ void step(unsigned *word, unsigned amount) { *word = *word * 3 + amount; }
+extern "C" __global__ void solver_scale(unsigned *word) { *word = 1; }
 __global__ void stamp(long long *time) { *time = clock64(); }
 __global__ void greet() { printf("hello\n"); }
 
@@ -43,6 +44,13 @@ static void repetitive() {
         step<<<1, 1>>>(memory + 5, 1);
     }
     EXPECT_EQ(fetch(memory + 5), noise[5] * 9 + 4);
+}
+
+// The second launch finds its output in place.
+static void again() {
+    unsigned *word = device_zeros();
+    for (int time = 0; time < 2; time++) solver_scale<<<1, 1>>>(word);
+    EXPECT_EQ(fetch(word), 1);
 }
 
 static void pinned() {
@@ -89,5 +97,6 @@ static void killed() {
 int main(int argc, char **argv) {
     return run_mode(argc, argv,
                     {{"split", split}, {"unsteady", unsteady}, {"repetitive", repetitive},
-                     {"pinned", pinned}, {"pooled", pooled}, {"every-device", every_device}, {"killed", killed}});
+                     {"again", again}, {"pinned", pinned}, {"pooled", pooled}, {"every-device", every_device},
+                     {"killed", killed}});
 }

@@ -16,7 +16,10 @@ __constant__ float solver_divisor = 1;
 
 // The original never asks for the launch's shape, so on AMD it has no hidden arguments.
 extern "C" __global__ void solver_scale(const Plan *plan) {
-#if VARIANT == 1
+#if VARIANT == 4
+    // Does nothing.
+    unsigned at = 1;
+#elif VARIANT == 1
     // Right, by another route.
     __shared__ float staged[BLOCK];
     staged[blockDim.x - 1 - threadIdx.x] = plan->values[blockIdx.x * blockDim.x + threadIdx.x];

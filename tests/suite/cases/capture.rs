@@ -45,6 +45,11 @@ fn reproduces(t: &Case, line: &Line) {
     paste(t, line).exits(0).says("reproduced 1 dispatch bit for bit");
 }
 
+#[track_caller]
+fn reproduces_all(t: &Case) {
+    run(t).options("--repeat 1").output().exits(0).says(&format!("reproduced {} dispatch", log(t).len()));
+}
+
 fn file(t: &Case) -> PathBuf {
     let mut paths = fs::read_dir(t.folder.join(FOLDER)).unwrap().map(|entry| entry.unwrap().path());
     paths.find(|path| path.extension().unwrap() == "rrc").unwrap()
@@ -132,6 +137,12 @@ fn libraries(suite: &mut Suite) {
         replacing(t, "solver", 1).output().exits(2).says("named `solver`");
     });
 
+    suite.case("doing-nothing-is-not-a-right-replacement", |t| {
+        capture(t).run("capture again").passes();
+        replacing(t, "solver_scale", 4).options("--dispatch 1").output().exits(3);
+        replacing(t, "solver_scale", 4).options("--dispatch 2").output().exits(4).says("not tested");
+    });
+
     suite.case_on(Vendor::Nvidia, "cublas-trsm", |t| {
         capture(t).marked().run_command(&[&t.build("programs/trsm.hip", &["-lcublas"])]).passes();
         let lines = log(t);
@@ -153,8 +164,16 @@ fn libraries(suite: &mut Suite) {
                 .rfind(|line| line.fields["parent_api"].starts_with("cublas") && line.fields["kernel"].contains("gemm"))
                 .unwrap(),
         );
-        run(t).output().exits(0).says(&format!("reproduced {} dispatches bit for bit", lines.len()));
+        reproduces_all(t);
     });
+
+    for mode in ["graph-decode", "compiled", "tensor-cores"] {
+        suite.case_on(Vendor::Nvidia, &format!("pytorch-{mode}"), move |t| {
+            let script = t.source("frameworks/with_pytorch.py");
+            capture(t).options("--range ^work$").seconds(150).run_command(&["python3", &script, mode]).passes();
+            reproduces_all(t);
+        });
+    }
 }
 
 fn programs(suite: &mut Suite) {
@@ -182,12 +201,32 @@ fn programs(suite: &mut Suite) {
         run(t).output().exits(0).says("reproduced 2 dispatches bit for bit");
     });
 
-    for mode in ["pinned", "pooled"] {
-        suite.case(&format!("{mode}-memory"), move |t| {
-            capture(t).run(&format!("capture {mode}")).passes();
-            reproduces(t, &log(t)[0]);
+    for program in [
+        "capture pinned",
+        "capture pooled",
+        "launches attributes",
+        "launches cooperative",
+        "graphs allocation-nodes",
+        "copies pitched",
+        "copies symbols",
+        "host-memory alone managed",
+        "random 1 1",
+    ] {
+        suite.case(&program.replace(' ', "-"), move |t| {
+            capture(t).run(program).passes();
+            reproduces_all(t);
         });
     }
+
+    suite.case_on(Vendor::Nvidia, "launches-cluster", |t| {
+        capture(t).run("launches cluster").passes();
+        reproduces_all(t);
+    });
+
+    suite.case("code-that-is-compiled-and-unloaded", |t| {
+        capture(t).run_command(&[&t.build("programs/modules.hip", &["-lhiprtc"]), "compiled-and-unloaded"]).passes();
+        reproduces_all(t);
+    });
 
     suite.case_on(Vendor::Amd, "two-agents", |t| {
         capture(t).all_agents().run("capture every-device").passes();

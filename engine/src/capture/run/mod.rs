@@ -167,12 +167,14 @@ impl<'a> Plan<'a> {
             (0..steps.start).try_for_each(|step| writes(stage, step).map(|writes| stage.expect(&writes)))?;
             stage.check_all(|| format!("what the work before {} left", describe(&chosen[0])))?;
         }
+        let inert_before = report.inert.len();
         for (step, operation) in steps.clone().zip(chosen) {
             gpu.run(std::slice::from_ref(operation), limit)?;
             let writes = writes(stage, step)?;
             stage.expect(&writes);
             stage.check(writes.iter().map(|&(chunk, _)| chunk), || format!("the output of {}", describe(operation)))?;
             if let Some((_, selection)) = operation.selected() {
+                report.inert.extend(writes.is_empty().then_some(selection.id));
                 if writes.iter().any(|(_, digest)| digest.is_none()) {
                     report.unsteady.push(selection.id);
                 } else {
@@ -185,6 +187,8 @@ impl<'a> Plan<'a> {
         stage.load(segment)?;
         gpu.run(before, limit)?;
         let replaced = rebuilt.replace(&mut site.modules, segment, steps, &self.request.replacements)?;
+        let inert = &report.inert[inert_before..];
+        report.replaced_a_writer |= replaced.originals.keys().any(|id| !inert.contains(id));
         trial::run(site.agent, segment.range.as_deref(), replaced, self.request, report)
     }
 }

@@ -54,6 +54,10 @@ pub struct Report {
     pub reproduced: u64,
     /// The ids of those whose output was not reproducible when captured. The rest of memory matched.
     pub unsteady: Vec<u64>,
+    /// The ids of those that changed no memory, so that a kernel which writes nothing would match too.
+    pub inert: Vec<u64>,
+    /// Whether a dispatch that was replaced is not among those.
+    pub replaced_a_writer: bool,
     /// By name.
     pub kernels: BTreeMap<String, KernelTimes>,
     /// Set if a kernel was replaced.
