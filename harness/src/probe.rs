@@ -21,9 +21,9 @@ pub const SUBCOMMAND: &str = "probe-child";
 const LIMIT_SECONDS: u32 = 60;
 
 /// This command again, with the hooks in it and the GPU libraries on its path.
-pub fn child(injection: &Injection, search: &Search, subcommand: &str, request: &str) -> Result<Command> {
+pub fn child(injection: &Injection, search: &Search) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
-    command.args([subcommand, request]).stdin(Stdio::null());
+    command.stdin(Stdio::null());
     injection.apply(&mut command);
     let found = [&ROCM, &CUPTI].into_iter().filter_map(|library| Some(search.find(library)?.folder));
     let inherited = env::var_os("LD_LIBRARY_PATH").filter(|folders| !folders.is_empty());
@@ -34,7 +34,8 @@ pub fn child(injection: &Injection, search: &Search, subcommand: &str, request: 
 }
 
 pub fn ask(injection: &Injection, search: &Search, request: &Request) -> Result<Reply> {
-    let mut command = child(injection, search, SUBCOMMAND, &serde_json::to_string(request)?)?;
+    let mut command = child(injection, search)?;
+    command.arg(SUBCOMMAND).arg(serde_json::to_string(request)?);
     let output = command.env_remove(settings::VARIABLE).output()?;
     let said = String::from_utf8_lossy(&output.stderr);
     if let Some(refusal) = said.lines().find_map(SoftGpu::refusal) {

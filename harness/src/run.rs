@@ -18,8 +18,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
-/// The hidden subcommand of the child.
-pub const SUBCOMMAND: &str = "run-child";
+/// Makes this command the child, and holds its request. Its arguments stay the user's, which results show.
+pub const REQUEST_VARIABLE: &str = "RANGEREPLAY_RUN_REQUEST";
 
 /// Each new process has its own libraries at other addresses, so one may leave free what another did not.
 const ATTEMPTS: usize = 8;
@@ -86,7 +86,8 @@ impl Run {
     fn ask(&self, injection: &Injection, search: &Search) -> Result<Reply> {
         let unpassable = "cannot pass on the options; use paths that are UTF-8";
         let request = serde_json::to_string(&self.request).context(unpassable)?;
-        let mut command = probe::child(injection, search, SUBCOMMAND, &request)?;
+        let mut command = probe::child(injection, search)?;
+        command.args(std::env::args_os().skip(1)).env(REQUEST_VARIABLE, request);
         command.env(settings::VARIABLE, serde_json::to_string(&self.settings).context(unpassable)?);
         // SAFETY: the closure makes one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };

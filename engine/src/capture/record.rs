@@ -157,13 +157,14 @@ impl Recording {
         let regions =
             snapshot.regions().map(|region| format::Region { span: region.span, origin: region.origin.clone() });
         segment.regions = regions.collect();
-        let mut ferry = Ferry::default();
+        let (mut ferry, mut bytes) = (Ferry::default(), Vec::new());
         for chunks in snapshot.entry_digests().chunks(PAGE_CHUNKS) {
             let has_data = |&(chunk, digest): &(Chunk, u64)| digest != chunk.digest_of_zeros();
             let is_new =
                 |&(chunk, digest): &(Chunk, u64)| self.chunks.get(&chunk.0).is_none_or(|old| old.digest != digest);
             let (fresh, digests): (Vec<_>, Vec<_>) = chunks.iter().copied().filter(has_data).filter(is_new).unzip();
-            let pieces = self.store.pieces(ferry.read(snapshot.link(), &fresh)?).map_err(unwritten)?;
+            ferry.read(snapshot.link(), &fresh, &mut bytes)?;
+            let pieces = self.store.pieces(&mut bytes).map_err(unwritten)?;
             for ((chunk, digest), piece) in fresh.into_iter().zip(digests).zip(pieces) {
                 self.chunks.insert(chunk.0, Contents { digest, piece });
             }

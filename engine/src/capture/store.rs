@@ -43,16 +43,19 @@ impl Store {
         self.add(&postcard::to_stdvec(document).map_err(io::Error::other)?, false)
     }
 
-    /// Each is at most a chunk long.
-    pub fn pieces(self: &Arc<Self>, pieces: Vec<Vec<u8>>) -> io::Result<Vec<Blob>> {
+    /// Each is at most a chunk long. They are left as they were.
+    pub fn pieces(self: &Arc<Self>, pieces: &mut Vec<Vec<u8>>) -> io::Result<Vec<Blob>> {
         let store = self.clone();
-        parallel::map(pieces, move |piece| store.add(&piece, true)).into_iter().collect()
+        let blobs: Vec<_>;
+        (blobs, *pieces) =
+            parallel::map(std::mem::take(pieces), move |piece| (store.add(&piece, true), piece)).into_iter().unzip();
+        blobs.into_iter().collect()
     }
 
     pub fn data(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Vec<Blob>> {
         let mut blobs = Vec::new();
         for batch in bytes.chunks(format::PAGE_CHUNKS * index(CHUNK_BYTES)) {
-            blobs.extend(self.pieces(batch.chunks(index(CHUNK_BYTES)).map(<[u8]>::to_vec).collect())?);
+            blobs.extend(self.pieces(&mut batch.chunks(index(CHUNK_BYTES)).map(<[u8]>::to_vec).collect())?);
         }
         Ok(blobs)
     }

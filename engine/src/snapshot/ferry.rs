@@ -16,16 +16,20 @@ impl Ferry {
         Ok(self.0.insert(large_enough.map_or_else(|| link.allocator.pinned(bytes), Ok)?))
     }
 
-    pub fn read(&mut self, link: &mut Link, chunks: &[Chunk]) -> GpuResult<Vec<Vec<u8>>> {
+    /// `pieces` gets one for each chunk. Those that it has are reused, since fresh pages cost more than the copy.
+    pub fn read(&mut self, link: &mut Link, chunks: &[Chunk], pieces: &mut Vec<Vec<u8>>) -> GpuResult<()> {
+        pieces.resize(chunks.len(), Vec::new());
         if chunks.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let buffer = self.buffer(link, chunks.len())?;
         let jobs =
             chunks.iter().zip(seats(buffer)).map(|(chunk, seat)| (Chunk::new(seat, chunk.bytes()), chunk.start()));
         link.copy(&jobs.collect::<Vec<_>>())?;
-        let seats = buffer.bytes().chunks(index(CHUNK_BYTES));
-        Ok(chunks.iter().zip(seats).map(|(chunk, seat)| seat[..index(chunk.bytes())].to_vec()).collect())
+        for ((chunk, seat), piece) in chunks.iter().zip(buffer.bytes().chunks(index(CHUNK_BYTES))).zip(pieces) {
+            seat[..index(chunk.bytes())].clone_into(piece);
+        }
+        Ok(())
     }
 
     /// Fills each chunk from the piece with its number, or with zeros if it has none.

@@ -152,10 +152,10 @@ pub fn run() -> Result<ExitCode> {
     match words.next() {
         Some(word) if word == launch::WITNESS => launch::witness()?,
         Some(word) if word == probe::SUBCOMMAND => probe::answer(&words.next().unwrap_or_default())?,
-        Some(word) if word == run::SUBCOMMAND => {
-            probe::call_hooks(rangereplay_engine::capture::run::SYMBOL, &words.next().unwrap_or_default())?
-        }
-        _ => return Command::parse().run(),
+        _ => match std::env::var_os(run::REQUEST_VARIABLE) {
+            Some(request) => probe::call_hooks(rangereplay_engine::capture::run::SYMBOL, &request)?,
+            None => return Command::parse().run(),
+        },
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -102,7 +102,7 @@ pub enum Refusal {
     NoSuchKernel(String),
     #[error("{0}")]
     BadReplacement(String),
-    #[error("its code is for {architecture}, and the GPUs here are: {found}{}", if *.simulated { "; it was made on the software GPU, so add --softgpu" } else { "" })]
+    #[error("its code is for {architecture}, and the GPUs here are: {found}{}", if *.simulated { "; it was made on the software GPU, which --softgpu starts" } else { "" })]
     WrongGpu { architecture: String, simulated: bool, found: String },
     #[error("its memory must be at addresses {:?} to {:?}, which cannot be had in a new process here", .0.start, .0.end())]
     AddressTaken(Span),
