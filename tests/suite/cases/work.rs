@@ -189,12 +189,16 @@ pub fn launches(suite: &mut Suite) {
         replays(t.profile(), "launches cluster", &[("step_by_cluster_size", 2)]);
     });
 
-    // Enough to wrap every queue, with no synchronisation.
-    suite.case("thousands-counted", |t| {
+    suite.case_on(Vendor::Amd, "a-hundred-thousand-counted", |t| {
+        replays(t.profile().groups(1).seconds(120), "launches many 100000", &[("step", 100_000)]);
+    });
+
+    // CUPTI would take minutes over that many. These are still enough to wrap every queue.
+    suite.case_on(Vendor::Nvidia, "thousands-counted", |t| {
         replays(t.profile().groups(1), "launches many 8000", &[("step", 8000)]);
     });
 
-    suite.case("a-hundred-thousand-verified", |t| {
+    suite.case_on(Vendor::Nvidia, "a-hundred-thousand-verified", |t| {
         let run = t.verify().options("--passes 1").seconds(120).run("launches many 100000");
         run.passes().range("work").is_replayed(100_000);
     });
