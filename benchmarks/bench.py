@@ -5,6 +5,7 @@ import csv
 import os
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -52,7 +53,7 @@ class Run:
         return float(self.last_range[column])
 
 
-def run(*command: object, statuses: Iterable[int] = (0,)) -> Run:
+def run(*command: object) -> Run:
     words = [str(word) for word in command]
     with subprocess.Popen(
         words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
@@ -65,7 +66,7 @@ def run(*command: object, statuses: Iterable[int] = (0,)) -> Run:
             # A program outlives an ncu that is killed, and keeps the card's memory.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode not in statuses:
+    if process.returncode != 0:
         raise Failed(f"{' '.join(words)} gave {process.returncode}:\n{output[-1500:]}")
     pairs = [line.split() for line in output.splitlines() if line.startswith(("seconds ", "host_mib "))]
     return Run({name: float(value) for name, value in pairs}, output)
@@ -149,30 +150,37 @@ class Bench:
         print(f"  without us: host MiB {run(self.phase, 60, 64, 100).printed['host_mib']}")
 
     def written(self) -> None:
-        self.versus("range", self.phase, 30, 30 * 1024, 3)
+        self.versus("range", self.phase, 30, 30 * 1024, 3, 1)
 
     def brim(self) -> None:
         ours = self.ours("range", self.phase, 78, 64, 100)
         print(f"phase 78 64 100, per range: {ours.seconds:.3f} s, tier {ours.last_range['Tier']}")
 
     def floor(self) -> None:
-        for kernels in (3, 100, 1000):
-            self.against_cupti(kernels, ranges=2)
+        for kernels in (3, 100):
+            self.against_cupti(kernels, self.ours("dispatch", self.phase, 1, 64, kernels))
 
     def long(self) -> None:
-        self.against_cupti(10_000, ranges=1)
+        self.against_cupti(10_000, self.ours("dispatch", self.phase, 1, 64, 10_000, 1))
 
-    def against_cupti(self, kernels: int, ranges: int) -> None:
-        ours = self.ours("dispatch", self.phase, 1, 64, kernels, ranges).seconds
-        alone = run(self.floors, "dispatch", kernels, *METRICS).seconds
-        print(f"{kernels} kernels, per dispatch: {ours:.3f} s; CUPTI alone {alone:.3f} s; {ours / alone - 1:+.1%}")
+    def against_cupti(self, kernels: int, ours: Run) -> None:
+        # CUPTI needs a megabyte for each kernel, so a long run has to be counted in parts.
+        part = min(kernels, 500)
+        alone = run(self.floors, "dispatch", part, *METRICS).seconds * kernels / part
+        print(f"{kernels} kernels: {ours.seconds:.3f} s; CUPTI alone {alone:.3f} s; {ours.seconds / alone - 1:+.1%}")
 
     def idle(self) -> None:
-        native = run(*self.train, "unmarked").seconds
-        # Nothing is marked, so nothing is collected, and that is status 4.
-        options = ["profile", "--marked", "-d", self.scratch / "idle", "--"]
-        ours = run(self.command, *options, *self.train, "unmarked", statuses=[4]).seconds
-        print(f"a step outside any range: {ours * 1e3:.2f} ms; native {native * 1e3:.2f} ms; {ours / native - 1:+.1%}")
+        """The step is bound by the host, whose speed wanders, so the two take turns on the same cores."""
+        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[-2:]))
+        profiler = [self.command, "profile", "--marked", "-d", self.scratch / "idle", "--"]
+        with contextlib.ExitStack() as stack:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            commands = [["taskset", "-c", cores, *prefix, *self.train, "unmarked"] for prefix in ([], profiler)]
+            both = [stack.enter_context(subprocess.Popen(command, text=True, **pipes)) for command in commands]
+            pairs = [[step(process) for process in both] for _ in range(200)]
+        native, ours = (statistics.median(times) * 1e3 for times in zip(*pairs, strict=True))
+        excess = statistics.median(second / first for first, second in pairs) - 1
+        print(f"a step outside any range: {ours:.2f} ms; native {native:.2f} ms; median of pairs {excess:+.1%}")
 
     def allocations(self) -> None:
         # 100,000 pieces are 1.5 GiB, so the two hold about the same bytes.
@@ -194,6 +202,12 @@ class Bench:
         if not (loaded := re.search(r"loaded .* in (\S+) s", output)):
             raise Failed(f"run did not say how long loading took:\n{output}")
         print(f"load: {loaded[1]} s, {2**34 / float(loaded[1]) / 1e9:.1f} GB/s of memory")
+
+
+def step(process: subprocess.Popen[str]) -> float:
+    assert process.stdin and process.stdout
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
 def compare_instructions(ours: list[float], theirs: list[float]) -> None:

@@ -29,10 +29,8 @@ static CUcontext start_profiler() {
 }
 
 static void count(bool per_dispatch, int kernels, std::vector<const char*> metrics) {
-  // CUPTI needs a megabyte for each kernel of a pass, so long runs are counted in parts.
-  int part = per_dispatch ? std::min(kernels, 1000) : kernels;
-  size_t ranges = per_dispatch ? part : 1;
-  Workload work(1, 64, part);
+  size_t ranges = per_dispatch ? kernels : 1;
+  Workload work(1, 64, kernels);
   CUcontext context = start_profiler();
   auto chip = CUPTI(cuptiDeviceGetChipName, CUpti_Device_GetChipName_Params).pChipName;
   auto host = CUPTI(cuptiProfilerHostInitialize, CUpti_Profiler_Host_Initialize_Params, p.pChipName = chip).pHostObject;
@@ -48,7 +46,7 @@ static void count(bool per_dispatch, int kernels, std::vector<const char*> metri
 #define PROFILER(name, Name, ...) \
   CUPTI(cuptiRangeProfiler##name, CUpti_RangeProfiler_##Name##_Params, p.pRangeProfilerObject = profiler; __VA_ARGS__)
 
-  auto count_part = [&] {
+  auto count_range = [&] {
     std::vector<uint8_t> data(
         PROFILER(GetCounterDataSize, GetCounterDataSize, p.pMetricNames = metrics.data(), p.numMetrics = metrics.size(),
                  p.maxNumOfRanges = p.maxNumRangeTreeNodes = ranges)
@@ -72,10 +70,10 @@ static void count(bool per_dispatch, int kernels, std::vector<const char*> metri
             p.pCounterDataImage = data.data(), p.counterDataImageSize = data.size(), p.rangeIndex = range, METRICS,
             p.pMetricValues = values.data());
   };
-  // As in the benchmarks, a run that fits one part is timed the second time.
-  for (int run = 0; run < (part == kernels ? 2 : 1); run++) {
+  // As in the benchmarks, it is the second range that counts.
+  for (int range = 0; range < 2; range++) {
     double start = seconds();
-    for (int done = 0; done < kernels; done += part) count_part();
+    count_range();
     std::printf("seconds %.6f\n", seconds() - start);
   }
 }

@@ -1,6 +1,5 @@
-"""Trains a 12-layer transformer encoder. Prints the wall time of one marked step, or of an unmarked one."""
+"""Trains a 12-layer transformer. Times one marked step or, given `unmarked`, one step for each input line."""
 
-import statistics
 import sys
 import time
 
@@ -31,6 +30,7 @@ def timed_step(marked: bool) -> float:
 for _ in range(3):
     timed_step(marked=False)
 if sys.argv[1:] == ["unmarked"]:
-    print(f"seconds {statistics.median(timed_step(marked=False) for _ in range(100)):.6f}")
+    for _ in sys.stdin:
+        print(f"{timed_step(marked=False):.6f}", flush=True)
 else:
     print(f"seconds {timed_step(marked=True):.6f}")

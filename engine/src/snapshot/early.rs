@@ -19,8 +19,20 @@ pub struct Risk {
     named: HashSet<Range<usize>>,
     /// How many of those only parity holds. Overlapping runs count twice.
     at_risk: usize,
-    /// The chunks that only parity holds and that are known to have changed.
-    changed: HashSet<usize>,
+    /// Marks the chunks that only parity holds and that are known to have changed.
+    changed: Vec<bool>,
+    changed_count: usize,
+}
+
+/// The chunks of `runs`, in order and once each.
+fn merged(runs: impl Iterator<Item = Range<usize>>) -> Vec<usize> {
+    let mut runs: Vec<_> = runs.collect();
+    runs.sort_unstable_by_key(|run| run.start);
+    let mut chunks = Vec::new();
+    for run in runs {
+        chunks.extend(run.start.max(chunks.last().map_or(0, |last| last + 1))..run.end);
+    }
+    chunks
 }
 
 impl Snapshot {
@@ -34,7 +46,7 @@ impl Snapshot {
     }
 
     fn is_at_risk(&self, chunk: usize) -> bool {
-        self.layout.entry[chunk].slot == Slot::Unsaved && !self.risk.changed.contains(&chunk)
+        self.layout.entry[chunk].slot == Slot::Unsaved && self.risk.changed.get(chunk) != Some(&true)
     }
 
     /// Takes note of `writes` if they are safe whatever the work before them wrote.
@@ -43,7 +55,7 @@ impl Snapshot {
         let mut runs = self.runs(writes);
         runs.retain(|run| !self.risk.named.contains(run));
         let more = runs.iter().cloned().flatten().filter(|&chunk| self.is_at_risk(chunk)).count();
-        let fits = more == 0 || self.risk.changed.len() + self.risk.at_risk + more <= parity.capacity();
+        let fits = more == 0 || self.risk.changed_count + self.risk.at_risk + more <= parity.capacity();
         if fits {
             self.risk.at_risk += more;
             self.risk.named.extend(runs);
@@ -64,23 +76,22 @@ impl Snapshot {
 
     fn save_early(&mut self, writes: &[Span]) -> GpuResult<bool> {
         let runs = self.runs(writes);
-        let next: HashSet<usize> = runs.iter().cloned().flatten().collect();
-        let mut checked: Vec<usize> = self.risk.named.drain().chain(runs.iter().cloned()).flatten().collect();
-        checked.sort_unstable();
-        checked.dedup();
+        let mut next = merged(runs.iter().cloned()).into_iter().peekable();
+        let checked = merged(self.risk.named.drain().chain(runs.iter().cloned()));
+        self.risk.changed.resize(self.layout.chunks.len(), false);
         self.risk.at_risk = 0;
 
         let digests = self.digests_of(&checked)?;
         let mut wanted = Vec::new();
         for (chunk, digest) in checked.into_iter().zip(digests) {
-            let entry = self.layout.entry[chunk];
+            let (entry, is_next) = (self.layout.entry[chunk], next.next_if_eq(&chunk).is_some());
             match (digest == entry.digest, entry.slot) {
-                (false, Slot::Unsaved) => drop(self.risk.changed.insert(chunk)),
-                (true, Slot::Unsaved) if next.contains(&chunk) => wanted.push(chunk),
+                (false, Slot::Unsaved) => {
+                    self.risk.changed_count += usize::from(!std::mem::replace(&mut self.risk.changed[chunk], true));
+                }
+                (true, Slot::Unsaved) => wanted.extend(is_next.then_some(chunk)),
                 // It was named but only read, and its room is better used for what comes next.
-                (true, _)
-                    if !next.contains(&chunk) && self.parity.as_ref().is_some_and(|parity| parity.holds(chunk)) =>
-                {
+                (true, _) if !is_next && self.parity.as_ref().is_some_and(|parity| parity.holds(chunk)) => {
                     self.layout.release(chunk, &mut self.vault);
                 }
                 _ => {}
