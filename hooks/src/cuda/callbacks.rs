@@ -1,7 +1,7 @@
 //! CUPTI's callbacks, routed to the rows of the table.
 
 use super::abi::cupti::*;
-use super::abi::{CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS, CUcontext, CUresult, CUstream};
+use super::abi::{CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS, CUcontext, CUfunction, CUresult, CUstream};
 use super::devices::{self, Device};
 use super::libraries::{call, check_cupti, load_cupti, text};
 use super::table::{self, Row};
@@ -10,8 +10,9 @@ use crate::{guard, process};
 use rangereplay_engine::agent::Ticket;
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::reason::Reason;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
@@ -31,8 +32,8 @@ struct Route {
 static ROUTES: OnceLock<Vec<Option<Route>>> = OnceLock::new();
 
 thread_local! {
-    /// Between a call's two callbacks. The driver's calls to itself need no second ticket.
-    static IN_DRIVER: Cell<bool> = const { Cell::new(false) };
+    /// Between a call's two callbacks. It has no destructor, so that it outlives exit handlers.
+    static PENDING: RefCell<ManuallyDrop<Option<Pending>>> = const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 /// A driver call that is about to run.
@@ -91,6 +92,7 @@ pub fn is_captured(stream: CUstream) -> bool {
 pub struct Pending {
     ticket: Ticket,
     submits_to: Option<(&'static Device, CUstream)>,
+    launches: Option<CUfunction>,
     on_success: Option<Box<dyn FnOnce()>>,
     at_last: Option<Box<dyn FnOnce(bool)>>,
 }
@@ -102,6 +104,10 @@ impl Pending {
 
     pub fn submitting(ticket: Ticket, device: &'static Device, stream: CUstream) -> Self {
         Self { ticket, submits_to: Some((device, stream)), ..Self::default() }
+    }
+
+    pub fn launching(self, function: CUfunction) -> Self {
+        Self { launches: Some(function), ..self }
     }
 
     /// Runs with the ticket still held.
@@ -118,6 +124,11 @@ impl Pending {
         if succeeded {
             if let Some((device, stream)) = self.submits_to {
                 calls::capture::note_submission(device, stream);
+                // Even outside any range, a kernel that uses the heap must be noticed. By now its
+                // module has been loaded.
+                if let Some(function) = self.launches.filter(|_| code::heap_is_called()) {
+                    let _ = device.function(function);
+                }
             }
             self.on_success.into_iter().for_each(|action| action());
             self.ticket.commit();
@@ -191,16 +202,19 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
             // SAFETY: the row was found by this callback's name, so these are its parameters.
             unsafe { (route.row.handler)(&call, data.functionParams) }
         };
-        if !IN_DRIVER.get()
-            && let Some(Some(pending)) = process::hook(before)
+        // The driver's calls to itself need no second ticket.
+        if PENDING.with_borrow(|pending| pending.is_none())
+            && let Some(pending @ Some(_)) = process::hook(before)
         {
-            *kept = Box::into_raw(Box::new(pending)) as u64;
-            IN_DRIVER.set(true);
+            *kept = 1;
+            PENDING.set(ManuallyDrop::new(pending));
         }
-    } else if *kept != 0 && !guard::is_inside() && IN_DRIVER.replace(false) {
-        // SAFETY: the first callback put this box here, and every driver call returns a `CUresult`.
-        let (pending, result) =
-            unsafe { (Box::from_raw(*kept as *mut Pending), *data.functionReturnValue.cast::<CUresult>()) };
+    } else if *kept != 0
+        && !guard::is_inside()
+        && let Some(pending) = PENDING.with_borrow_mut(|pending| pending.take())
+    {
+        // SAFETY: every driver call returns a `CUresult`.
+        let result = unsafe { *data.functionReturnValue.cast::<CUresult>() };
         process::hook(|_| pending.finish(result == CUDA_SUCCESS));
     }
 }

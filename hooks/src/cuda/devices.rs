@@ -12,8 +12,8 @@ use rangereplay_engine::engine::Engine;
 use rangereplay_engine::operation::QueueId;
 use rangereplay_engine::reason::{Cause, Reason};
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Once};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Once, OnceLock};
 
 const LEGACY_QUEUE: QueueId = 1;
 
@@ -39,6 +39,10 @@ struct Registry {
 
 static REGISTRY: RwLock<Registry> = RwLock::new(Registry { devices: Vec::new(), contexts: Vec::new() });
 static MANY_CONTEXTS: AtomicBool = AtomicBool::new(false);
+
+/// The first device and its context, which is 0 once that is gone. Most programs use no other, and
+/// every launch looks here.
+static FIRST: OnceLock<(AtomicUsize, &'static Device)> = OnceLock::new();
 
 pub fn has_many_contexts() -> bool {
     MANY_CONTEXTS.load(Relaxed)
@@ -85,10 +89,20 @@ impl Registry {
 }
 
 pub fn of_ordinal(engine: &'static Engine, ordinal: CUdevice) -> Option<&'static Device> {
-    REGISTRY.write().of_ordinal(engine, ordinal)
+    let first = FIRST.get().map(|first| first.1).filter(|device| device.gpu.ordinal == ordinal);
+    first.or_else(|| REGISTRY.write().of_ordinal(engine, ordinal))
 }
 
+#[inline]
 pub fn of_context(engine: &'static Engine, context: CUcontext) -> Option<&'static Device> {
+    match FIRST.get() {
+        Some((first, device)) if !context.is_null() && first.load(Relaxed) == context as usize => Some(device),
+        _ => look_up_context(engine, context),
+    }
+}
+
+#[cold]
+fn look_up_context(engine: &'static Engine, context: CUcontext) -> Option<&'static Device> {
     let known = REGISTRY.read().of_context(context);
     if known.is_some() || context.is_null() {
         return known;
@@ -100,6 +114,7 @@ pub fn of_context(engine: &'static Engine, context: CUcontext) -> Option<&'stati
     if registry.of_context(context).is_none() {
         registry.contexts.push((context as usize, device));
         registry.tell_gpu(device);
+        FIRST.get_or_init(|| ((context as usize).into(), device));
         MANY_CONTEXTS.fetch_or(registry.contexts.len() > 1, Relaxed);
     }
     Some(device)
@@ -111,6 +126,9 @@ fn second_context() -> Reason {
 
 pub fn forget_context(context: CUcontext) {
     let mut registry = REGISTRY.write();
+    if let Some((first, _)) = FIRST.get() {
+        let _ = first.compare_exchange(context as usize, 0, Relaxed, Relaxed);
+    }
     if let Some(device) = registry.of_context(context) {
         registry.contexts.retain(|(known, _)| *known != context as usize);
         registry.tell_gpu(device);

@@ -3,7 +3,7 @@
 use super::{read, slice, submit, virtual_memory};
 use crate::cuda::abi::*;
 use crate::cuda::callbacks::{Call, Pending};
-use crate::cuda::code::{self, Function};
+use crate::cuda::code::Function;
 use crate::cuda::devices::Device;
 use crate::cuda::libraries::call;
 use crate::host_memory::read_host;
@@ -88,10 +88,7 @@ fn launch(call: &Call, stream: CUstream, given: &Given, attributes: &[CUlaunchAt
         Ok(recorded) => recorded.requests(device).collect(),
         Err(reason) => vec![Request::Once(reason)],
     });
-    // Even outside any range, a launch that uses the heap must be noticed. By the time that the
-    // call returns, its module has been loaded.
-    let function = given.function;
-    Some(pending.on_success(move || _ = code::heap_is_called().then(|| device.function(function))))
+    Some(pending.launching(given.function))
 }
 
 pub fn encode(attributes: &[CUlaunchAttribute]) -> Vec<u8> {
