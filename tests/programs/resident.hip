@@ -48,6 +48,25 @@ void write_in_ranges(bool indirect) {
     memory.check();
 }
 
+__global__ void touch_by_clock(unsigned **ballast, size_t words, size_t *place) {
+    *place = (size_t)clock64() * 0x9E3779B97F4A7C15 % words;
+    (*ballast)[*place] += 1;
+}
+
+// Each pass changes a word of its own, which the live run left alone.
+void stray() {
+    Memory memory;
+    size_t *place = device_zeros<size_t>();
+    CHECK(hipMemcpy(memory.pointer, &memory.ballast, sizeof memory.ballast, hipMemcpyHostToDevice));
+    {
+        Range range("first");
+        memory.write(1);
+        touch_by_clock<<<1, 1>>>(memory.pointer, memory.ballast_model.size(), place);
+    }
+    memory.ballast_model[fetch(place)] += 1;
+    memory.check();
+}
+
 // Asks, while a snapshot is held, for nearly all the memory that was free before it.
 void greedy() {
     Memory memory;
@@ -100,6 +119,7 @@ int main(int argc, char **argv) {
         {"direct", [] { write_in_ranges(false); }},
         {"indirect", [] { write_in_ranges(true); }},
         {"greedy", greedy},
+        {"stray", stray},
 #ifndef __HIPCC__
         {"neighbour", neighbour},
 #endif

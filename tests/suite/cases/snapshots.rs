@@ -1,6 +1,6 @@
 //! Where the entry state is kept when room is short, what a pass costs, and what a row covers.
 
-use crate::runner::{Case, Run, Suite, Vendor};
+use crate::runner::{Case, Run, Suite, Vendor, number_from};
 
 const MIB: u64 = 1 << 20;
 
@@ -34,6 +34,28 @@ fn tiers(suite: &mut Suite) {
                 assert!((2 * MIB..=4 * MIB).contains(&range.number("Restored_Bytes")), "{range:?}");
             }
             assert_eq!(run.range("first").0.text("Tier"), tier);
+        });
+
+        suite.case_on(Vendor::Amd, &format!("{tier}-tier-undoes-a-stray-write"), move |t| {
+            let run = t.profile().groups(4).marked().options(budgets).run("resident stray 16 1");
+            run.passes().counts_everything();
+            assert_eq!(run.range("first").0.text("Tier"), tier);
+            assert!(run.range("first").divergence() > 0);
+        });
+    }
+
+    for (tier, budgets) in TIERS {
+        suite.case_on(Vendor::Amd, &format!("{tier}-tier-against-a-full-copy"), move |t| {
+            let mut tiers_used = Vec::new();
+            let first = number_from("SUITE_SEED").unwrap_or(1);
+            for seed in first..first + number_from("SUITE_PROGRAMS").unwrap_or(3) {
+                let profile = t.profile().marked().options("--softgpu-memory 96MiB").options(budgets);
+                let run = profile.run(&format!("tiers {seed}"));
+                run.passes().counts_everything().has_no_divergence();
+                assert_eq!(run.dispatches().len().to_string(), run.printed("launches"));
+                tiers_used.extend(run.ranges().iter().map(|range| range.0.text("Tier").to_owned()));
+            }
+            assert!(tiers_used.iter().any(|used| used == tier), "{tiers_used:?}");
         });
     }
 
@@ -75,7 +97,7 @@ fn tiers(suite: &mut Suite) {
 }
 
 fn failures(suite: &mut Suite) {
-    for (tier, budgets) in TIERS.into_iter().take(3) {
+    for (tier, budgets) in TIERS {
         suite.case_on(Vendor::Amd, &format!("each-call-of-the-{tier}-tier-fails"), move |t| {
             // Parity is worth having only for more than its smallest table holds.
             let program = if tier == "parity" { "resident direct 13 1" } else { "resident direct 2 1" };
