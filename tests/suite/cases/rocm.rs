@@ -80,6 +80,7 @@ fn hip(suite: &mut Suite) {
     suite.case_on(Amd, "a-whole-range-keeps-its-overlap", |t| {
         let run = t.profile().marked().options("--per range").run("once waits-on-kernel");
         run.passes().range("work").is_replayed(4).has("Segment_Count", 1);
+        assert_eq!(run.dispatches()[0].counter(t.vendor.waves()), 4.0, "a queue's waves were not counted");
     });
 
     suite.case_on(Amd, "a-whole-range-keeps-its-order", |t| {

@@ -76,15 +76,23 @@ impl<'a> Pass<'a> {
     /// The bracket around everything, with as much overlap between queues as the fences allow.
     pub fn by_range(mut self, operations: &[Operation], bracket: &mut dyn Bracket) -> GpuResult<Vec<Interval>> {
         // Making a queue may run a kernel, which must not be counted.
-        self.batch.widen(queues_of(operations).len())?;
-        self.vendor_packets(bracket.before(0));
+        let lanes = queues_of(operations).len();
+        self.batch.widen(lanes)?;
+        // A queue's waves are counted only once it has run a start packet, and a stop does not undo
+        // that. The registers are the agent's, so the lanes take turns.
+        for lane in 1..lanes {
+            self.vendor_packets(lane, bracket.before(0));
+            self.vendor_packets(lane, bracket.after(0));
+            self.flush()?;
+        }
+        self.vendor_packets(0, bracket.before(0));
         self.timestamp()?;
         for stretch in operations.chunk_by(|_, next| !next.fenced) {
             self.overlap(stretch)?;
         }
         self.make_room(1 + bracket.after(0).len(), 0)?;
         self.timestamp()?;
-        self.vendor_packets(bracket.after(0));
+        self.vendor_packets(0, bracket.after(0));
         self.collect(bracket, 1)?;
         let times = self.times()?;
         Ok(vec![Interval { start: times[0].end, end: times[1].end }])
@@ -134,9 +142,9 @@ impl<'a> Pass<'a> {
         self.make_room(before.len() + 1 + after.len(), native.footprint(&dispatch.launch))?;
         let signal = if row.is_some() { self.timed_signal()? } else { NO_SIGNAL };
         let packet = native.packet(&dispatch.launch, self.batch, lane, signal);
-        self.vendor_packets(before);
+        self.vendor_packets(lane, before);
         self.batch.push(lane, packet);
-        self.vendor_packets(after);
+        self.vendor_packets(lane, after);
         Ok(())
     }
 
@@ -149,8 +157,8 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    fn vendor_packets(&mut self, packets: &[RawPacket]) {
-        packets.iter().for_each(|&packet| self.batch.push(0, Packet::vendor(packet)));
+    fn vendor_packets(&mut self, lane: usize, packets: &[RawPacket]) {
+        packets.iter().for_each(|&packet| self.batch.push(lane, Packet::vendor(packet)));
     }
 
     fn timestamp(&mut self) -> GpuResult<()> {
