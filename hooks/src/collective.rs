@@ -4,8 +4,16 @@ use rangereplay_engine::reason::{Cause, Reason};
 
 /// How the kernels of NCCL, RCCL, MSCCL and Meta's comms library are named. `oneRankReduce` is
 /// left out, because it has no peer.
-const PREFIXES: [&str; 6] =
-    ["ncclDevKernel", "ncclSymkDevKernel", "ncclSymDevKernel", "ncclKernel", "mscclKernel", "meta::comms::"];
+const PREFIXES: [&str; 8] = [
+    "ncclDevKernel",
+    "ncclSymkDevKernel",
+    "ncclSymDevKernel",
+    "ncclKernel",
+    "rccl_main_kernel",
+    "rcclGenericKernel",
+    "mscclKernel",
+    "meta::comms::",
+];
 
 /// Why the kernel runs once, if it is a collective. `symbol` may be mangled or not.
 pub fn runs_once(symbol: &str) -> Option<Reason> {
@@ -31,6 +39,8 @@ mod tests {
             ("_Z21ncclDevKernel_GenericP11ncclDevCommmP8ncclWork.kd", "ncclDevKernel"),
             ("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)", "ncclDevKernel"),
             ("_ZL19ncclKernel_SendRecvv", "ncclKernel"),
+            ("_Z16rccl_main_kernelP11ncclDevCommmP8ncclWork.kd", "rccl_main_kernel"),
+            ("void rcclGenericKernel<1, false>(ncclDevKernelArgsStorage<4096ul>)", "rcclGenericKernel"),
             ("void mscclKernel_Sum_half_LL<false>()", "mscclKernel"),
             ("_Z27ncclSymkDevKernel_AllGatherv", "ncclSymkDevKernel"),
             ("_ZN4meta5comms12ddaAllReduceIfEEvPT_", "meta::comms"),
