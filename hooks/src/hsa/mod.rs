@@ -17,6 +17,7 @@ mod copy;
 mod counted;
 mod counters;
 mod device;
+mod image;
 mod library;
 mod loader;
 pub mod memory;

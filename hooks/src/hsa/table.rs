@@ -3,9 +3,10 @@
 
 use super::abi::*;
 use super::memory::{allocation, sharing, virtual_memory};
-use super::{api, code, copy, queue, signal};
+use super::{api, code, copy, image, queue, signal};
 use crate::policy::Hook;
-use crate::policy::Policy::{Pass, Record, Track, Wait};
+use crate::policy::Policy::{Pass, Record, Split, Track, Wait};
+use rangereplay_engine::reason::Cause::UnknownCall;
 
 /// A table's entry is the function's name and `_fn`.
 const fn name(entry: &str) -> &str {
@@ -75,5 +76,9 @@ hooks! {
     }
     image in image_ext_ {
         hsa_ext_image_create_fn => allocation::image_create, Track, "the memory behind an array";
+        hsa_ext_image_import_fn => image::import, Split(UnknownCall), "";
+        hsa_ext_image_export_fn => image::export, Split(UnknownCall), "";
+        hsa_ext_image_copy_fn => image::copy, Split(UnknownCall), "";
+        hsa_ext_image_clear_fn => image::clear, Split(UnknownCall), "";
     }
 }
