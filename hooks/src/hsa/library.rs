@@ -5,23 +5,29 @@ use libloading::Library;
 use libloading::os::unix;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-fn loaded_path(name: &str) -> Option<PathBuf> {
+/// The file of a library that this process has loaded.
+pub fn loaded_path(name: &str) -> Option<PathBuf> {
     find_library(|library| library.is_one_of(&[name]).then(|| OsStr::from_bytes(library.path.to_bytes()).into()))
+}
+
+/// The folders that may hold ROCm's libraries: the loaded runtime's, then the installation's.
+/// They differ under a Python package that brings its own runtime and nothing else.
+pub fn rocm_folders() -> impl Iterator<Item = PathBuf> {
+    let runtime = loaded_path("libhsa-runtime64").and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned()));
+    let named = std::env::var_os("ROCM_PATH").map(PathBuf::from).filter(|path| path.is_absolute());
+    runtime.into_iter().chain([named.unwrap_or_else(|| "/opt/rocm".into()).join("lib")])
 }
 
 /// One of the versions of a library: the one in use, else from beside the HSA runtime, the usual
 /// search path, or a ROCm installation. It stays loaded.
 pub fn open(name: &str, versions: &[u32]) -> Result<Library, String> {
-    let beside = loaded_path("libhsa-runtime64").and_then(|path| Some(path.parent()?.to_owned()));
-    let installed =
-        std::env::var_os("ROCM_PATH").map(|root| Path::new(&root).join("lib")).filter(|path| path.is_absolute());
-    let folders = [beside, Some(PathBuf::new()), installed, Some("/opt/rocm/lib".into())];
+    let mut folders: Vec<_> = rocm_folders().collect();
+    folders.insert(folders.len() - 1, PathBuf::new());
     let files = folders
         .iter()
-        .flatten()
-        .flat_map(|folder| versions.iter().map(|version| folder.join(format!("{name}.so.{version}"))));
+        .flat_map(|folder| versions.iter().map(move |version| folder.join(format!("{name}.so.{version}"))));
     let flags = libc::RTLD_LAZY | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
     // SAFETY: ROCm's libraries are made to be loaded at run time.
     let found = loaded_path(name)

@@ -3,7 +3,8 @@
 //! ROCm 7 keeps a list of counters under the key `rocprofiler-sdk`. ROCm 6 makes each counter a
 //! key of the document, and joins the names of its architectures with `/`.
 
-use super::{builtin, library};
+use super::builtin;
+use crate::hsa::library;
 use rangereplay_engine::counters::{Definition, Source};
 use rangereplay_engine::counting::CounterError;
 use serde::Deserialize;
@@ -32,7 +33,7 @@ pub fn standard(architecture: &str) -> Result<Vec<Definition>, CounterError> {
 fn installed_path() -> Option<PathBuf> {
     match env::var_os(FOLDER_VARIABLE) {
         Some(folder) if !folder.is_empty() => Some(Path::new(&folder).join(FILE_NAME)),
-        _ => library::rocm_library_folders()
+        _ => library::rocm_folders()
             .map(|folder| folder.with_file_name("share/rocprofiler-sdk").join(FILE_NAME))
             .find(|path| path.is_file()),
     }

@@ -6,16 +6,16 @@
 
 use super::abi::{self, Functions, Handle};
 use crate::hsa::counted::Shape;
+use crate::hsa::library::{loaded_path, rocm_folders};
 use libloading::os::unix::Library;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use rangereplay_engine::counting::CounterError;
-use std::ffi::{CString, OsStr};
-use std::fs::{self, File};
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
 use std::os::fd::IntoRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 const NAMES: [&str; 2] = ["libhsa-amd-aqlprofile64.so.1", "libhsa-amd-aqlprofile64.so"];
 
@@ -54,24 +54,8 @@ pub fn register(architecture: &str, shape: Shape) -> Result<Registered, CounterE
     Ok(agent)
 }
 
-/// The folders that may hold ROCm's libraries: the loaded runtime's, then the installation's.
-/// They differ under a Python package that brings its own runtime and nothing else.
-pub fn rocm_library_folders() -> impl Iterator<Item = PathBuf> {
-    let runtime = mapped_file("libhsa-runtime64").and_then(|runtime| Some(runtime.parent()?.to_owned()));
-    let installation = PathBuf::from(env::var_os("ROCM_PATH").unwrap_or_else(|| "/opt/rocm".into()));
-    runtime.into_iter().chain([installation.join("lib")])
-}
-
-/// The file in this process whose name starts with `prefix`.
-fn mapped_file(prefix: &str) -> Option<PathBuf> {
-    fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(|line| {
-        let path = Path::new(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]));
-        path.file_name()?.as_bytes().starts_with(prefix.as_bytes()).then(|| path.to_owned())
-    })
-}
-
 fn load(private: bool) -> Result<Functions, CounterError> {
-    let in_folders = rocm_library_folders().flat_map(|folder| NAMES.map(|name| folder.join(name)));
+    let in_folders = rocm_folders().flat_map(|folder| NAMES.map(|name| folder.join(name)));
     let installed = in_folders.chain(NAMES.map(PathBuf::from)).find_map(|path| open(&path));
     match installed {
         Some(_) if private => load_copy().map_err(|error| {
@@ -92,7 +76,7 @@ fn load(private: bool) -> Result<Functions, CounterError> {
 }
 
 fn load_copy() -> io::Result<Functions> {
-    let original = mapped_file("libhsa-amd-aqlprofile64").ok_or(io::ErrorKind::NotFound)?;
+    let original = loaded_path("libhsa-amd-aqlprofile64").ok_or(io::ErrorKind::NotFound)?;
     let mut copy = File::from(memfd_create("aqlprofile", MFdFlags::MFD_CLOEXEC)?);
     io::copy(&mut File::open(original)?, &mut copy)?;
     // The loader knows a library by its path, so the descriptor's number must never be reused.
