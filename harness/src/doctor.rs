@@ -22,7 +22,7 @@ const PROFILERS: [&str; 9] =
 
 /// Variables that load another tool into a program, and what comes of that.
 const TOOL_VARIABLES: [(&str, &str); 5] = [
-    ("ROCP_TOOL_LIBRARIES", "with a rocprofiler-sdk tool, ROCm may not load rangereplay; unset it"),
+    ("ROCP_TOOL_LIBRARIES", "a rocprofiler-sdk tool sees no kernels under rangereplay; unset it"),
     ("HSA_TOOLS_LIB", "it is loaded beside rangereplay; unset it if it uses counters"),
     ("LD_PRELOAD", "it is loaded ahead of rangereplay; unset it if it is a profiler"),
     ("CUDA_INJECTION64_PATH", "CUDA takes one tool, so rangereplay replaces it"),

@@ -80,6 +80,8 @@ impl Injection {
             appended("HSA_TOOLS_LIB", " ", &hooks),
             // AddressSanitizer would otherwise abort a program that has anything preloaded.
             appended("ASAN_OPTIONS", ":", "verify_asan_link_order=0".as_ref()),
+            // ROCm would otherwise give HSA to any rocprofiler-sdk tool in the program, and not load us.
+            ("HSA_TOOLS_DISABLE_REGISTER", "1".into()),
             ("CUDA_INJECTION64_PATH", hooks.clone()),
             ("NVTX_INJECTION64_PATH", hooks),
         ]);
