@@ -5,7 +5,7 @@ use super::api::call;
 use super::counted::RawPacket;
 use std::mem::transmute;
 use std::ptr;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 
 pub const NO_SIGNAL: hsa_signal_t = hsa_signal_t { handle: 0 };
 
@@ -149,6 +149,8 @@ impl Ring {
             let index = call!(core.hsa_queue_add_write_index_scacq_screl_fn(self.0, 1));
             let slot = base_address.cast::<Packet>().add(rangereplay_engine::address::index(index % u64::from(size)));
             ptr::copy_nonoverlapping(rest.as_ptr(), slot.cast::<u8>().add(4), rest.len());
+            // A ring in device memory is write-combined, which a release store does not order.
+            fence(Ordering::SeqCst);
             AtomicU32::from_ptr(slot.cast()).store(u32::from_le_bytes(*first_word), Ordering::Release);
             index
         }

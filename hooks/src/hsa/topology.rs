@@ -139,7 +139,9 @@ pub fn describe(agent: hsa_agent_t) -> AgentInfo {
     let text = |which| api::text(|value| unsafe { call!(core.hsa_agent_get_info_fn(agent, which, value)) });
     let id = small(agent, HSA_AMD_AGENT_INFO_DRIVER_NODE_ID);
     let product = text(HSA_AMD_AGENT_INFO_PRODUCT_NAME);
-    let caches: [u32; 4] = vector(agent, HSA_AGENT_INFO_CACHE_SIZE);
+    // Each die has an L2 of the size given, and some drivers list no L3 behind them.
+    let [l1, l2, l3, l4] = vector::<u32, 4>(agent, HSA_AGENT_INFO_CACHE_SIZE).map(u64::from);
+    let caches = [l1, l2 * u64::from(shape(agent).xccs.max(1)), l3, l4];
     // A GPU with no serial number says `GPU-XX`, so its place on the bus is part of its name.
     let place = (small(agent, HSA_AMD_AGENT_INFO_DOMAIN), small(agent, HSA_AMD_AGENT_INFO_BDFID));
     AgentInfo {
@@ -156,7 +158,7 @@ pub fn describe(agent: hsa_agent_t) -> AgentInfo {
         memory_bytes: pools(agent).iter().map(|pool| pool.bytes).max().unwrap_or(0),
         memory_clock_mhz: small(agent, HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY),
         memory_bus_bits: small(agent, HSA_AMD_AGENT_INFO_MEMORY_WIDTH),
-        cache_bytes: caches.into_iter().max().unwrap_or(0).into(),
+        cache_bytes: caches.into_iter().max().unwrap_or(0),
         properties: properties(agent, id),
     }
 }
