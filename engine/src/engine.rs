@@ -157,13 +157,26 @@ impl Engine {
     pub fn finish(&self) {
         if self.ranges.finish() {
             self.checkpoint(None);
+        } else {
+            // A file is whole only if nothing follows its last `End`.
+            self.complete_file();
         }
+    }
+
+    /// Reports why nothing is counted from now on, and finishes.
+    pub fn give_up(&self, problem: impl Into<String>) {
+        self.problem(problem);
+        self.finish();
     }
 
     /// Leaves the result file complete in case the process ends now, as it may at an `exec`.
     pub fn checkpoint(&self, reason: impl Into<Option<Reason>>) {
         self.settle(reason);
         self.agents().into_iter().for_each(Agent::end_turn);
+        self.complete_file();
+    }
+
+    fn complete_file(&self) {
         self.writer.send(Record::End { time: clock::now() });
         self.writer.flush();
     }

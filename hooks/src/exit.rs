@@ -7,6 +7,11 @@ use crate::interpose::{Next, symbol};
 use crate::{guard, process, tool};
 use rangereplay_engine::engine::Engine;
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The engine, once the process's end has finished it, and that process.
+static ENDED: OnceLock<(&'static Engine, u32)> = OnceLock::new();
 
 unsafe extern "C" {
     fn at_quick_exit(handler: extern "C" fn()) -> c_int;
@@ -41,12 +46,28 @@ extern "C" fn finish() {
     }
 }
 
-fn end_profile(engine: &Engine) {
+fn end_profile(engine: &'static Engine) {
     let _ = guard::contain(|| {
         tool::end_all(engine);
         engine.finish();
     });
     process::pass_through();
+    let _ = ENDED.set((engine, std::process::id()));
+}
+
+/// For a back end that sees the program use the GPU. After our exit handler that cannot be counted,
+/// since the runtime and its counter library may be partly destroyed.
+#[inline]
+pub fn report_if_late() {
+    const LATE: &str = "the GPU was used after profiling had ended, by an exit handler, a static destructor or a \
+                        thread that outlived main; those kernels have no counters, so launch them before main returns";
+    static REPORTED: AtomicBool = AtomicBool::new(false);
+    if let Some(&(engine, pid)) = ENDED.get()
+        && !REPORTED.swap(true, Relaxed)
+        && pid == std::process::id()
+    {
+        let _ = guard::contain(|| engine.give_up(LATE));
+    }
 }
 
 /// An `exec` can fail, so the engine keeps running.

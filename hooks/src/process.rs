@@ -1,6 +1,6 @@
 //! This process's engine, which starts when a runtime, a marker or a tool first asks for it.
 
-pub use crate::exit::finish_at_exit;
+pub use crate::exit::{finish_at_exit, report_if_late};
 use crate::per_process::PerProcess;
 use crate::{callers, guard, threads};
 use rangereplay_engine::engine::{Engine, Host};
@@ -46,10 +46,7 @@ pub fn with_engine<R>(ours: impl FnOnce(&'static Engine) -> R) -> Option<R> {
 /// What we know of the program's memory may be wrong after a panic, so nothing more is recorded.
 #[cold]
 fn give_up(engine: &'static Engine, panic: &str) {
-    let _ = guard::contain(|| {
-        engine.problem(format!("an internal error ended profiling ({panic}); please report it"));
-        engine.finish();
-    });
+    let _ = guard::contain(|| engine.give_up(format!("an internal error ended profiling ({panic}); please report it")));
     pass_through();
 }
 

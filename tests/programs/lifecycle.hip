@@ -94,6 +94,19 @@ template <void (*end)(int)> void end_in_a_signal_handler() {
     raise(SIGUSR1);
 }
 
+// The handler is registered before the GPU is used, so it runs after ours.
+template <bool launches> void work_in_an_exit_handler() {
+    static Chain *chain;
+    atexit([] {
+        if (launches) chain->step();
+        CHECK(hipMemset(chain->acc, 0, sizeof *chain->acc));
+        CHECK(hipDeviceSynchronize());
+        puts("the handler ended");
+    });
+    chain = new Chain(start());
+    chain->check();
+}
+
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"exit", end_by<call_exit>},
@@ -104,6 +117,8 @@ int main(int argc, char **argv) {
         {"execle", end_by<call_execle>},
         {"execvp", end_by<call_execvp>},
         {"execve", end_by<call_execve>},
+        {"kernel-in-an-exit-handler", work_in_an_exit_handler<true>},
+        {"memset-in-an-exit-handler", work_in_an_exit_handler<false>},
         {"failed-exec", failed_exec},
         {"children", children},
         {"fork-before-the-gpu", fork_before_the_gpu},

@@ -5,6 +5,7 @@
 
 use super::abi::{AmdExtTable, ApiTableVersion};
 use super::runtime;
+use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// The next entries of the table in order, and whether each is harmless.
@@ -46,6 +47,8 @@ const STAND_INS: &[Entry] =
 
 static THEIRS: [AtomicUsize; STAND_INS.len()] = [const { AtomicUsize::new(0) }; STAND_INS.len()];
 
+static ENDING: Once = Once::new();
+
 unsafe extern "C" fn stand_in<const INDEX: usize>(
     a: u64,
     b: u64,
@@ -57,10 +60,9 @@ unsafe extern "C" fn stand_in<const INDEX: usize>(
 ) -> u64 {
     runtime::hook(|runtime| {
         let name = KNOWN.get(INDEX).map_or("a call of a newer ROCm", |known| known.0);
-        runtime
-            .engine
-            .problem(format!("profiling ended at {name}, which rangereplay cannot follow; ROCm 6 does not have it"));
-        runtime.engine.finish();
+        let problem = || format!("profiling ended at {name}, which rangereplay cannot follow; ROCm 6 does not have it");
+        // A second thread must wait here too, until the last replay is over.
+        ENDING.call_once_force(|_| runtime.engine.give_up(problem()));
     });
     // SAFETY: `install` saved the runtime's function there, and these are its caller's arguments.
     unsafe { std::mem::transmute::<usize, Entry>(THEIRS[INDEX].load(SeqCst))(a, b, c, d, e, f, rest) }

@@ -55,11 +55,17 @@ impl Runtime {
     }
 }
 
+/// The runtime, even while its hooks pass everything through.
+#[inline]
+pub fn hooked() -> Option<&'static Runtime> {
+    // SAFETY: a runtime is never freed.
+    unsafe { HOOKED.load(Ordering::Acquire).as_ref() }
+}
+
 /// Runs our side of a hook, unless the call is our own or nothing is being watched.
 #[inline]
 pub fn hook<R>(ours: impl FnOnce(&'static Runtime) -> R) -> Option<R> {
-    // SAFETY: a runtime is never freed.
-    let runtime = unsafe { HOOKED.load(Ordering::Acquire).as_ref() }?;
+    let runtime = hooked()?;
     process::hook(|_| ours(runtime))
 }
 
@@ -107,6 +113,7 @@ unsafe extern "C" fn on_load(tables: &HsaApiTable, _version: u64, _failed: u64, 
         Ok(gpus.map(|gpu| Device::new(gpu, ledger.clone(), promises.clone())).collect())
     });
     let devices = loaded.insert(devices.flatten());
+    process::report_if_late();
     process::hook(|engine| {
         // SAFETY: the caller's promise.
         let devices = devices.clone().and_then(|devices| unsafe { newer::install(tables.amd_ext_) }.map(|()| devices));

@@ -29,6 +29,15 @@ fn endings(suite: &mut Suite) {
         run.program_passes().exits(7).counts_exactly(&[("step", 4)]).range("open").is_replayed(2);
     });
 
+    for (mode, is_reported) in [("kernel-in-an-exit-handler", true), ("memset-in-an-exit-handler", false)] {
+        suite.case_on(Vendor::Amd, mode, move |t| {
+            let run = t.profile().run(&format!("lifecycle {mode}"));
+            run.passes().says("the handler ended").counts_exactly(&[("step", 2)]);
+            assert_eq!(run.stderr.contains("after profiling had ended"), is_reported);
+            assert!(!run.stderr.contains(CUT_SHORT));
+        });
+    }
+
     // These are safe in a handler, whatever it interrupted, so the last kernels go without their counters.
     for mode in ["quick_exit-in-a-signal-handler", "_exit-in-a-signal-handler", "exec-in-a-signal-handler"] {
         suite.case(mode, move |t| {

@@ -109,6 +109,10 @@ impl Kernels {
         self.by_object.write().entry(kernel_object).or_insert(Arc::new(kernel)).clone()
     }
 
+    pub fn is_blit(&self, kernel_object: u64) -> bool {
+        self.by_object.read().get(&kernel_object).is_some_and(|kernel| kernel.blit.is_some())
+    }
+
     fn add(&self, runtime: &Runtime, node: &Node, object: CodeObject, loaded: &LoadedObject) -> Module {
         let (delta, is_capturing) = (loaded.delta, matches!(runtime.engine.settings().job, Job::Capture(_)));
         let captured =

@@ -126,13 +126,18 @@ unsafe extern "C" fn intercept(
             // SAFETY: these are two packets.
             unsafe { writer(both.as_ptr().cast(), 2) };
         };
+        let mut is_seen = false;
         runtime::around(pass_on, |runtime, pass_on| {
+            is_seen = true;
             queue.await_room();
             submit::packet(runtime, queue, packet, pass_on);
             if queue.passed.load(Relaxed) == 1 {
                 process::finish_at_exit();
             }
         });
+        if !is_seen && runtime::hooked().is_some_and(|runtime| submit::is_programs_kernel(runtime, packet)) {
+            process::report_if_late();
+        }
     }
     PASSED.set((queue.front.fields().doorbell_signal.handle, index));
 }
@@ -196,8 +201,7 @@ unsafe fn watch(runtime: &Runtime, node: &'static Node, front: *mut hsa_queue_t)
     };
     if let Err(error) = register() {
         // A replay could undo what an unseen queue writes.
-        runtime.engine.problem(format!("a queue cannot be watched, so nothing more is replayed: {error}"));
-        runtime.engine.finish();
+        runtime.engine.give_up(format!("a queue cannot be watched, so nothing more is replayed: {error}"));
     }
 }
 
@@ -229,6 +233,8 @@ pub unsafe extern "C" fn create(
     group: u32,
     queue: *mut *mut hsa_queue_t,
 ) -> hsa_status_t {
+    // After our exit handler, a queue is not watched, so its kernels could not be reported later.
+    process::report_if_late();
     let is_watched = !queue.is_null() && runtime::hook(|runtime| runtime.node(agent).is_some()) == Some(true);
     // SAFETY: the program's own arguments, for a call with the same contract.
     unsafe {

@@ -44,6 +44,10 @@ pub fn packet(runtime: &Runtime, queue: &Queue, packet: Packet, pass_on: &dyn Fn
     pass_on();
 }
 
+pub fn is_programs_kernel(runtime: &Runtime, packet: Packet) -> bool {
+    matches!(packet.contents(), Contents::Dispatch(packet) if !runtime.kernels.is_blit(packet.kernel_object))
+}
+
 struct Dispatch<'a> {
     runtime: &'a Runtime,
     queue: &'a Queue,
