@@ -2,6 +2,9 @@
 #include "chain.h"
 
 #include <atomic>
+#ifdef __HIPCC__
+#include <hsa/hsa_ext_amd.h>
+#endif
 
 hipStream_t stream;
 
@@ -157,6 +160,32 @@ void waits_on_kernel() {
     EXPECT_EQ(fetch(woken), 1);
 }
 
+#ifdef __HIPCC__
+// The stuck pass must be ended without the runtime's one event thread, which waits until the range has.
+void waits_beside_a_held_event_thread() {
+    static std::atomic<bool> held;
+    unsigned *flag = device_zeros(), *woken = device_zeros();
+    hipStream_t other = new_stream();
+    load_kernels();
+    hsa_signal_t signal;
+    EXPECT_EQ(hsa_signal_create(0, 0, nullptr, &signal), 0);
+    auto hold = [](hsa_signal_value_t, void *) {
+        for (held = true; held;) usleep(1000);
+        return false;
+    };
+    stream = new_stream();
+    {
+        Range range("work");
+        wait_for<<<1, 64, 0, stream>>>(flag, woken);
+        signal_to<<<1, 64, 0, other>>>(flag);
+        EXPECT_EQ(hsa_amd_signal_async_handler(signal, HSA_SIGNAL_CONDITION_EQ, 0, hold, nullptr), 0);
+        while (!held) usleep(1000);
+    }
+    held = false;
+    EXPECT_EQ(fetch(woken), 1);
+}
+#endif
+
 // A kernel runs from before the first range until after it. The second range finds the GPU idle.
 void persistent() {
     Chain chain;
@@ -213,7 +242,9 @@ int main(int argc, char **argv) {
         {"waits-on-host", waits_on_host},
         {"waits-on-kernel", waits_on_kernel},
         {"persistent", persistent},
-#ifndef __HIPCC__
+#ifdef __HIPCC__
+        {"held-event-thread", waits_beside_a_held_event_thread},
+#else
         {"surface", surface},
 #endif
     });

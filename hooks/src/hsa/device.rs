@@ -21,6 +21,7 @@ use rangereplay_engine::settings::Per;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// What one batch of a replay has for arguments and uploads.
@@ -46,6 +47,8 @@ pub struct Device {
     service: Mutex<Option<Batch>>,
     replay: Mutex<Option<Batch>>,
     quarantine: Quarantine,
+    /// The threads that drop failed batches.
+    abandoned: Mutex<Vec<JoinHandle<()>>>,
 }
 
 fn pool_with(pools: &[Pool], flag: hsa_amd_memory_pool_global_flag_t) -> GpuResult<hsa_amd_memory_pool_t> {
@@ -68,6 +71,7 @@ impl Device {
             service: Mutex::default(),
             replay: Mutex::default(),
             quarantine: Quarantine::default(),
+            abandoned: Mutex::default(),
         })
     }
 
@@ -88,11 +92,19 @@ impl Device {
     pub fn close(&self) {
         self.queues.forget();
         *self.service.lock() = None;
-        self.stop_replay();
+        *self.replay.lock() = None;
+        *self.quarantine.lock() = None;
+        self.abandoned.lock().drain(..).for_each(|thread| drop(thread.join()));
+    }
+
+    fn abandon(&self, slot: &mut Option<Batch>) {
+        let mut threads = self.abandoned.lock();
+        threads.retain(|thread| !thread.is_finished());
+        threads.extend(slot.take().and_then(Batch::abandon));
     }
 
     fn stop_replay(&self) {
-        *self.replay.lock() = None;
+        self.abandon(&mut self.replay.lock());
         *self.quarantine.lock() = None;
     }
 
@@ -158,7 +170,7 @@ impl Gpu for Device {
         let batch = self.batch(&mut slot, OwnKernels::FOOTPRINT)?;
         let packet = kernels.packet(kernel, workgroups, arguments, batch);
         batch.push(0, packet);
-        batch.run(Deadline::after(limit)).inspect_err(|_| *slot = None)
+        batch.run(Deadline::after(limit)).inspect_err(|_| self.abandon(&mut slot))
     }
 
     fn drain(&self, limit: Duration) -> GpuResult<()> {

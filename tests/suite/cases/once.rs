@@ -75,6 +75,10 @@ fn waits(suite: &mut Suite) {
         assert_eq!(run.dispatches_of("step").len(), 2, "the rest of the range is still counted");
     });
 
+    suite.case_on(Vendor::Amd, "held-event-thread", |t| {
+        profile(t, "held-event-thread").passes().has_sound_counters().ran_once("work", "wait_for", "another kernel");
+    });
+
     suite.case("wait-value-past-the-end", |t| {
         let run = profile(t, "wait-value-past-the-end");
         run.passes().counts_exactly(&[("step", 1)]);

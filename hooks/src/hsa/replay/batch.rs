@@ -6,10 +6,12 @@ use crate::hsa::owned::{HostBuffer, Signal};
 use crate::hsa::packet::{NO_SIGNAL, Packet, Ring, Scope};
 use crate::hsa::wait::Deadline;
 use rangereplay_engine::address::Address;
+use rangereplay_engine::background::without_signals;
 use rangereplay_engine::gpu::{GpuError, GpuResult, Pinned};
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::{self, JoinHandle};
 
 const RING_PACKETS: u32 = 4096;
 
@@ -67,7 +69,7 @@ impl Drop for Lane {
     }
 }
 
-/// Dropping it stops its work.
+/// Dropping it stops its work, but first waits for the runtime's event thread.
 pub struct Batch {
     // The queues go first, so that nothing can use the rest.
     lanes: Vec<Lane>,
@@ -93,6 +95,16 @@ impl Batch {
             self.lanes.push(Lane::new(self.agent)?);
         }
         Ok(())
+    }
+
+    /// Stops its work now, and drops it on another thread. The runtime's event thread may be
+    /// waiting at the gate for this very replay to end.
+    pub fn abandon(self) -> Option<JoinHandle<()>> {
+        for lane in &self.lanes {
+            // SAFETY: the queue is ours, and is only destroyed after this.
+            unsafe { call!(core.hsa_queue_inactivate_fn(lane.ring.raw())) };
+        }
+        without_signals(|| thread::Builder::new().name("rangereplay".into()).spawn(|| drop(self))).ok()
     }
 
     pub fn queue_address(&self, lane: usize) -> Address {
