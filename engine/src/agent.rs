@@ -81,7 +81,7 @@ impl Agent {
     /// Call it once for each kernel, and keep the result: launches are counted on it.
     pub fn kernel(&self, symbol: &str, resources: KernelResources, traits: KernelTraits) -> Arc<Kernel> {
         let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
-        let name = demangle(symbol);
+        let name = self.engine.settings.kernel_names.of(symbol);
         let id = self.engine.last_kernel.fetch_add(1, SeqCst) + 1;
         Arc::new(Kernel {
             passes_name_filters: self.engine.filters.selects_kernel(&name),
@@ -267,12 +267,6 @@ impl Ticket {
             }
         }
     }
-}
-
-pub fn demangle(symbol: &str) -> String {
-    let demangled = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();
-    // A plain name such as `f` is also a mangled type.
-    symbol.starts_with("_Z").then(demangled).flatten().unwrap_or_else(|| symbol.into())
 }
 
 fn enter_all(agents: &[&'static Agent]) -> Vec<Pass<'static>> {

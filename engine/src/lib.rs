@@ -29,6 +29,7 @@ mod gate;
 pub mod gpu;
 pub mod handshake;
 pub mod inventory;
+pub mod kernel_names;
 mod neighbours;
 pub mod operation;
 pub mod probe;

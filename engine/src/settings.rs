@@ -2,6 +2,7 @@
 
 use crate::counting::CounterRequest;
 use crate::filter::Iterations;
+use crate::kernel_names::KernelNames;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub struct Settings {
     pub marked: bool,
     /// Select only what is inside markers whose name matches.
     pub range_regex: Option<String>,
+    pub kernel_names: KernelNames,
     pub kernel_include_regex: Option<String>,
     pub kernel_exclude_regex: Option<String>,
     pub kernel_iterations: Option<Iterations>,
@@ -39,6 +41,7 @@ impl Default for Settings {
             results: None,
             marked: false,
             range_regex: None,
+            kernel_names: KernelNames::Demangled,
             kernel_include_regex: None,
             kernel_exclude_regex: None,
             kernel_iterations: None,

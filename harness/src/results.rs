@@ -4,7 +4,7 @@ use crate::console::{self, count};
 use crate::exit::Exit;
 use crate::{progress, summary};
 use anyhow::Result;
-use rangereplay_export::{Destination, Error, Format, Outline, runs};
+use rangereplay_export::{Destination, Error, Format, Naming, Outline, runs};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -49,8 +49,14 @@ impl Results {
             match written {
                 Ok(published) => {
                     files += published.names.len() as u64;
-                    let taken = if published.renamed { "; the usual names hold an earlier run's results" } else { "" };
-                    if published.renamed || processes.len() <= LISTED_PROCESSES {
+                    let taken = match published.naming {
+                        Naming::Free => "",
+                        Naming::Replaced => ", in place of an earlier run's",
+                        Naming::MovedAside => "; the files that had those names now end in .old",
+                        Naming::Taken => "; a command that ran at the same time has the usual names",
+                    };
+                    let surprising = matches!(published.naming, Naming::MovedAside | Naming::Taken);
+                    if surprising || processes.len() <= LISTED_PROCESSES {
                         let names = match &published.names[..] {
                             [name] => (*name).to_owned(),
                             names => format!("{{{}}}", names.join(",")),

@@ -10,7 +10,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
 use parking_lot::Mutex;
 use rangereplay_engine::address::{Address, Span};
-use rangereplay_engine::agent::demangle;
+use rangereplay_engine::kernel_names::demangle;
 use rangereplay_engine::results::Caller;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -101,7 +101,7 @@ pub struct KernelInfo {
     pub agent: AgentId,
     /// As in the code object, without `.kd`.
     pub symbol: String,
-    /// Demangled. Filters match this.
+    /// Demangled, unless the settings ask for another form. Filters match this.
     pub name: String,
     pub resources: KernelResources,
 }

@@ -9,10 +9,10 @@ use rangereplay_engine::results::{DispatchRecord, KernelInfo};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-pub(crate) const COUNTERS: &str = "counter_collection.csv";
-pub(crate) const KERNELS: &str = "kernel_trace.csv";
-pub(crate) const AGENTS: &str = "agent_info.csv";
-pub(crate) const RANGES: &str = "ranges.csv";
+const COUNTERS: &str = "counter_collection.csv";
+const KERNELS: &str = "kernel_trace.csv";
+const AGENTS: &str = "agent_info.csv";
+const RANGES: &str = "ranges.csv";
 
 const COUNTER_COLUMNS: &str = "Correlation_Id Dispatch_Id Agent_Id Queue_Id Process_Id Thread_Id Grid_Size Kernel_Id \
     Kernel_Name Workgroup_Size LDS_Block_Size Scratch_Size VGPR_Count Accum_VGPR_Count SGPR_Count Counter_Name \

@@ -5,6 +5,7 @@ use crate::runs::Launched;
 use rangereplay_engine::results::Process;
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 /// As in rocprofv3.
 const DEFAULT_PREFIX: &str = "%hostname%/%pid%";
@@ -14,6 +15,7 @@ pub struct Destination {
     pub directory: PathBuf,
     prefix: Pattern,
     launched: Option<Launched>,
+    command_started: SystemTime,
 }
 
 /// A folder, and what the names of the files in it start with.
@@ -21,6 +23,9 @@ pub struct Destination {
 pub struct Prefix {
     pub(crate) folder: PathBuf,
     pub(crate) stem: String,
+    pub(crate) launched: Option<Launched>,
+    /// Files that were written before this are an earlier run's.
+    pub(crate) command_started: SystemTime,
 }
 
 impl Destination {
@@ -32,6 +37,7 @@ impl Destination {
             directory: if directory.is_empty() { ".".into() } else { directory.into() },
             prefix: rest.join(prefix),
             launched,
+            command_started: SystemTime::now(),
         }
     }
 
@@ -57,7 +63,12 @@ impl Destination {
 
     fn place(&self, text: &str) -> Prefix {
         let (folder, stem) = text.split_at(text.rfind('/').map_or(0, |slash| slash + 1));
-        Prefix { folder: self.directory.join(folder), stem: stem.into() }
+        Prefix {
+            folder: self.directory.join(folder),
+            stem: stem.into(),
+            launched: self.launched,
+            command_started: self.command_started,
+        }
     }
 }
 

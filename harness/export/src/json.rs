@@ -6,12 +6,13 @@ use crate::{Outline, RangeReport, SegmentView, Visitor, fields};
 use rangereplay_engine::clock::Interval;
 use rangereplay_engine::counting::Counter;
 use rangereplay_engine::gpu::{AgentId, AgentInfo};
+use rangereplay_engine::kernel_names::{KernelNames, demangle};
 use rangereplay_engine::results::{DispatchRecord, KernelInfo};
 use serde_json::{Value, json};
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
-pub(crate) const FILE: &str = "results.json";
+const FILE: &str = "results.json";
 
 /// The version of what is under `rangereplay`.
 const VERSION: u32 = 1;
@@ -190,7 +191,8 @@ fn counter(agent: AgentId, counter: &Counter) -> Value {
 fn kernel_symbol(kernel: &KernelInfo) -> Value {
     let resources = kernel.resources;
     json!({
-        "kernel_id": kernel.id, "kernel_name": kernel.symbol, "demangled_kernel_name": kernel.name,
+        "kernel_id": kernel.id, "kernel_name": kernel.symbol, "demangled_kernel_name": demangle(&kernel.symbol),
+        "truncated_kernel_name": KernelNames::Truncated.of(&kernel.symbol),
         "formatted_kernel_name": kernel.name, "kernarg_segment_size": resources.argument_bytes,
         "group_segment_size": resources.static_shared_bytes, "sgpr_count": resources.scalar_registers,
         "arch_vgpr_count": resources.vector_registers, "accum_vgpr_count": resources.accumulator_registers,

@@ -25,7 +25,7 @@ pub use executions::{Execution, Row, SegmentView};
 pub use fields::agent_label;
 pub use outline::Outline;
 pub use pattern::{Pattern, UnknownKey};
-pub use publish::Published;
+pub use publish::{Naming, Published};
 pub use walk::{RangeReport, Visitor};
 
 use publish::Stage;
@@ -74,10 +74,10 @@ impl Error {
 /// Writes one process's results in each of `formats`, in one more reading of its file.
 pub fn export(outline: &Outline, prefix: &Prefix, formats: &[Format]) -> Result<Published> {
     let failed = Error::writing(&prefix.folder);
-    let mut stage = Stage::new(&prefix.folder, prefix.stem.clone()).map_err(&failed)?;
+    let mut stage = Stage::new(&prefix.folder).map_err(&failed)?;
     write(outline, &mut stage, formats).map_err(|error| error.downcast().unwrap_or_else(&failed))?;
     let process = &outline.process;
-    stage.publish(&prefix.folder, &format!("{} {} {}\n", process.host, process.pid, process.started)).map_err(failed)
+    stage.publish(prefix, &format!("{} {} {}", process.host, process.pid, process.started)).map_err(failed)
 }
 
 fn write(outline: &Outline, stage: &mut Stage, formats: &[Format]) -> io::Result<()> {

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(crate) const FILE: &str = "results.pftrace";
+const FILE: &str = "results.pftrace";
 
 pub(crate) struct Perfetto<'a> {
     outline: &'a Outline,

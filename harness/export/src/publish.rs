@@ -1,23 +1,23 @@
-//! Gives exported files their names. A file appears whole, and never replaces another process's.
+//! Gives exported files their names. A file appears whole, and the usual names go to the newest run.
 //!
-//! All the files of a process share one prefix. If it is taken, `_2`, `_3` and so on are tried. A
-//! hidden file beside them says whose they are, so that exporting again replaces them.
+//! All the files of a process share one prefix, and a hidden note beside them says whose they are.
+//! A later command takes the prefix over. One that ran at the same time, or is another rank of the
+//! same job, tries `_2`, `_3` and so on.
 
-use crate::{csv, json, perfetto, rocpd};
+use crate::Prefix;
+use crate::runs::Launched;
+use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use tempfile::TempDir;
 
-const NAMES: [&str; 7] =
-    [csv::COUNTERS, csv::KERNELS, csv::AGENTS, csv::RANGES, json::FILE, rocpd::FILE, perfetto::FILE];
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A hidden folder beside the files' final place.
 pub(crate) struct Stage {
     folder: TempDir,
-    /// The last part of the prefix.
-    stem: String,
     names: Vec<&'static str>,
 }
 
@@ -26,14 +26,41 @@ pub struct Published {
     /// Each file is this, an underscore and one of the names.
     pub prefix: PathBuf,
     pub names: Vec<&'static str>,
-    /// Another process's files had the prefix that was asked for.
-    pub renamed: bool,
+    pub naming: Naming,
+}
+
+/// What became of the prefix that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    Free,
+    /// An earlier run's files were replaced.
+    Replaced,
+    /// Files that we did not write were in the way, and now end in `.old`.
+    MovedAside,
+    /// A command that ran at the same time keeps it.
+    Taken,
+}
+
+/// The hidden `.PREFIX.owner`.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    process: String,
+    written: SystemTime,
+    launched: Option<Launched>,
+}
+
+impl Note {
+    fn yields_to(&self, prefix: &Prefix) -> bool {
+        let ranks = self.launched.zip(prefix.launched);
+        let same_job = ranks.is_some_and(|(theirs, ours)| theirs.job == ours.job && theirs.rank != ours.rank);
+        self.written < prefix.command_started && !same_job
+    }
 }
 
 impl Stage {
-    pub(crate) fn new(folder: &Path, stem: String) -> io::Result<Self> {
+    pub(crate) fn new(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        Ok(Self { folder: TempDir::with_prefix_in(".rangereplay-", folder)?, stem, names: Vec::new() })
+        Ok(Self { folder: TempDir::with_prefix_in(".rangereplay-", folder)?, names: Vec::new() })
     }
 
     pub(crate) fn path(&mut self, name: &'static str) -> PathBuf {
@@ -49,37 +76,61 @@ impl Stage {
         Ok(BufWriter::with_capacity(BUFFER_BYTES, tempfile::tempfile_in(&self.folder)?))
     }
 
-    /// `owner` is the same in every export of one process's results, and in no other.
-    pub(crate) fn publish(self, folder: &Path, owner: &str) -> io::Result<Published> {
-        let mut attempt = 1_u64;
-        loop {
-            let stem = if attempt == 1 { self.stem.clone() } else { format!("{}_{attempt}", self.stem) };
-            let place = |name: &str| folder.join(format!("{stem}_{name}"));
-            let note = folder.join(format!(".{stem}.owner"));
-            let ours = fs::read(&note).is_ok_and(|text| text == owner.as_bytes());
-            if ours || claim(&NAMES.map(place), &self.names.iter().map(|name| place(name)).collect::<Vec<_>>())? {
-                fs::write(note, owner)?;
-                self.names.iter().try_for_each(|name| fs::rename(self.folder.path().join(name), place(name)))?;
-                return Ok(Published { prefix: folder.join(&stem), names: self.names, renamed: attempt > 1 });
+    /// `process` is the same in every export of one process's results, and in no other.
+    pub(crate) fn publish(self, prefix: &Prefix, process: &str) -> io::Result<Published> {
+        let (mut stem, mut attempt) = (prefix.stem.clone(), 1_u64);
+        let before = loop {
+            match claim(prefix, &stem, process)? {
+                Naming::Taken => attempt += 1,
+                before => break before,
             }
-            attempt += 1;
+            stem = format!("{}_{attempt}", prefix.stem);
+        };
+        let mut naming = Naming::Free;
+        for name in &self.names {
+            let place = prefix.folder.join(format!("{stem}_{name}"));
+            if before != Naming::Free && exists(&place) {
+                naming = before;
+                if before == Naming::MovedAside {
+                    move_aside(&place)?;
+                }
+            }
+            fs::rename(self.folder.path().join(name), place)?;
         }
+        let naming = if attempt > 1 { Naming::Taken } else { naming };
+        Ok(Published { prefix: prefix.folder.join(stem), names: self.names, naming })
     }
 }
 
-/// Takes the `wanted` names, as empty files, if none of `all` exists. Of two that race, each
-/// creates before it checks again, so at most one wins.
-fn claim(all: &[PathBuf], wanted: &[PathBuf]) -> io::Result<bool> {
-    let exists = |path: &PathBuf| fs::symlink_metadata(path).is_ok();
-    if all.iter().any(exists) {
-        return Ok(false);
+/// Makes `stem` the process's unless it is taken, and says what is to become of files that have it.
+fn claim(prefix: &Prefix, stem: &str, process: &str) -> io::Result<Naming> {
+    // An exclusive file, since cluster file systems often have no `flock`.
+    let lock = prefix.folder.join(format!(".{stem}.claiming"));
+    match File::create_new(&lock) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(Naming::Taken),
+        created => drop(created?),
     }
-    let mut taken = 0;
-    let made = wanted.iter().try_for_each(|path| File::create_new(path).map(|_| taken += 1));
-    if made.is_ok() && !all.iter().any(|path| !wanted.contains(path) && exists(path)) {
-        return Ok(true);
+    let path = prefix.folder.join(format!(".{stem}.owner"));
+    let naming = match fs::read(&path).ok().and_then(|text| serde_json::from_slice::<Note>(&text).ok()) {
+        None => Naming::MovedAside,
+        Some(note) if note.process == process => Naming::Free,
+        Some(note) if note.yields_to(prefix) => Naming::Replaced,
+        Some(_) => return fs::remove_file(lock).map(|()| Naming::Taken),
+    };
+    let note = Note { process: process.into(), written: SystemTime::now(), launched: prefix.launched };
+    let written = fs::write(&lock, serde_json::to_vec(&note)?).and_then(|()| fs::rename(&lock, path));
+    written.map(|()| naming).inspect_err(|_| drop(fs::remove_file(&lock)))
+}
+
+/// No result file could give it back.
+fn move_aside(file: &Path) -> io::Result<()> {
+    let mut aside = file.with_added_extension("old");
+    while exists(&aside) {
+        aside.add_extension("old");
     }
-    wanted[..taken].iter().try_for_each(fs::remove_file)?;
-    made.map(|()| false)
-        .or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(false) } else { Err(error) })
+    fs::rename(file, aside)
+}
+
+fn exists(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
 }

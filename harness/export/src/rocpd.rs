@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::io;
 use xxhash_rust::xxh3::xxh3_128;
 
-pub(crate) const FILE: &str = "results.db";
+const FILE: &str = "results.db";
 
 const SCHEMA: &str = include_str!("rocpd.sql");
 const SCHEMA_VERSION: &str = "3";

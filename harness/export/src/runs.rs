@@ -6,6 +6,7 @@
 
 use crate::{Error, Result};
 use rangereplay_engine::results::{EXTENSION, own_rank};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -21,7 +22,7 @@ const RANKS: [&str; 5] =
 const JOBS: [&str; 5] = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT"];
 
 /// This process's place in a parallel job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launched {
     pub rank: u32,
     pub ranks: u32,

@@ -1,7 +1,8 @@
 //! Every format, read back by a reader that is not ours.
 
+use crate::runs::Launched;
 use crate::sample::{self, HOSTILE};
-use crate::{Destination, Error, Format, Outline, Published, export};
+use crate::{Destination, Error, Format, Naming, Outline, Prefix, Published, export};
 use rangereplay_engine::results::{Process, Record};
 use rangereplay_engine::settings::Per;
 use rusqlite::Connection;
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use tempfile::{NamedTempFile, TempDir};
 
 const ALL: [Format; 4] = [Format::Csv, Format::Json, Format::Rocpd, Format::Perfetto];
@@ -199,35 +201,60 @@ fn a_row_for_a_whole_range_has_its_name() {
     assert_eq!(exported.sql("SELECT group_concat(dispatch_id) FROM kernels"), ["1,2,3,4"]);
 }
 
-#[test]
-fn another_process_never_takes_our_names_and_we_keep_them() {
-    let folder = TempDir::new().unwrap();
-    let export = |pid, formats: &[Format]| {
-        let bytes = sample::encode(&sample::records(Process { pid, ..sample::process() }));
-        export_bytes(&bytes, folder.path(), formats).unwrap().prefix.file_name().unwrap().to_owned()
-    };
-    assert_eq!(export(1, &[Format::Csv]), "x");
-    assert_eq!(export(2, &[Format::Json]), "x_2");
-    assert_eq!(export(2, &[Format::Csv]), "x_2");
-    assert_eq!(export(1, &ALL), "x");
-    for (file, pid) in [("x_ranges.csv", "1"), ("x_2_ranges.csv", "2")] {
-        assert_eq!(columns_of(&folder.path().join(file), "Process_Id")[0], pid);
+/// A command that starts now, with `-o x`. Called, it exports a process's CSV files.
+fn command(folder: &Path, pid: u32, launched: Option<Launched>) -> impl Fn() -> Naming + Send + use<> {
+    let prefix = Prefix { folder: folder.into(), stem: "x".into(), launched, command_started: SystemTime::now() };
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, sample::encode(&sample::records(Process { pid, ..sample::process() }))).unwrap();
+    move || {
+        let outline = Outline::read(file.path()).unwrap();
+        export(&outline, &prefix, &[Format::Csv]).unwrap().naming
     }
 }
 
+fn pids(folder: &Path) -> String {
+    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.to_string_lossy().ends_with("ranges.csv"));
+    files.sort();
+    files.iter().rev().map(|file| columns_of(file, "Process_Id").remove(0)).collect()
+}
+
 #[test]
-fn processes_that_export_at_once_get_a_name_each() {
+fn a_later_command_replaces_files_and_one_at_the_same_time_does_not() {
     let folder = TempDir::new().unwrap();
-    std::thread::scope(|scope| {
-        for pid in 1..=8 {
-            let bytes = sample::encode(&sample::records(Process { pid, ..sample::process() }));
-            let folder = folder.path();
-            scope.spawn(move || export_bytes(&bytes, folder, &[Format::Csv]).unwrap());
-        }
-    });
-    let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-    let ranges = files.filter(|file| file.to_string_lossy().ends_with("ranges.csv"));
-    let mut pids: Vec<_> = ranges.map(|file| columns_of(&file, "Process_Id").remove(0)).collect();
-    pids.sort();
-    assert_eq!(pids.concat(), "12345678");
+    let [first, second] = [1, 2].map(|pid| command(folder.path(), pid, None));
+    assert_eq!([first(), second(), second(), first()], [Naming::Free, Naming::Taken, Naming::Taken, Naming::Free]);
+    assert_eq!(pids(folder.path()), "12");
+    assert_eq!(command(folder.path(), 3, None)(), Naming::Replaced);
+    assert_eq!(pids(folder.path()), "32");
+}
+
+#[test]
+fn a_late_rank_leaves_another_ranks_files() {
+    let folder = TempDir::new().unwrap();
+    let rank = |pid, rank| command(folder.path(), pid, Some(Launched { rank, ranks: 2, job: 7 }))();
+    assert_eq!([rank(1, 0), rank(2, 1), rank(3, 0)], [Naming::Free, Naming::Taken, Naming::Replaced]);
+    assert_eq!(pids(folder.path()), "32");
+}
+
+#[test]
+fn another_tools_files_are_moved_aside() {
+    let folder = TempDir::new().unwrap();
+    let path = |ending| folder.path().join(format!("x_ranges.csv{ending}"));
+    fs::write(path(""), "theirs").unwrap();
+    fs::write(path(".old"), "older").unwrap();
+    assert_eq!(command(folder.path(), 1, None)(), Naming::MovedAside);
+    assert_eq!(pids(folder.path()), "1");
+    assert_eq!([".old", ".old.old"].map(|ending| fs::read_to_string(path(ending)).unwrap()), ["older", "theirs"]);
+}
+
+#[test]
+fn commands_that_export_at_once_get_a_name_each() {
+    let folder = TempDir::new().unwrap();
+    command(folder.path(), 9, None)();
+    let commands: Vec<_> = (1..=8).map(|pid| command(folder.path(), pid, None)).collect();
+    std::thread::scope(|scope| commands.into_iter().for_each(|command| drop(scope.spawn(command))));
+    let mut pids = pids(folder.path()).into_bytes();
+    pids.sort_unstable();
+    assert_eq!(pids, b"12345678");
 }

@@ -29,6 +29,8 @@ impl Profile {
         let (selection, output, options) = (&mut profile.selection, &mut profile.output, job.options);
         join(file, "kernel-include-regex", &mut selection.kernel_include_regex, options.kernel_include_regex)?;
         join(file, "kernel-exclude-regex", &mut selection.kernel_exclude_regex, options.kernel_exclude_regex)?;
+        selection.truncate_kernels |= options.truncate_kernels;
+        selection.mangled_kernels |= options.mangled_kernels;
         join(file, "output-directory", &mut output.output_directory, options.output_directory)?;
         join(file, "output-file", &mut output.output_file, options.output_file)?;
         join_list(file, "output-format", &mut output.output_format, options.output_format)?;

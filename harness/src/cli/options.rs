@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueHint};
 use rangereplay_engine::counting::CounterRequest;
+use rangereplay_engine::kernel_names::KernelNames;
 use rangereplay_engine::settings::{Budgets, CacheControl, ReplayMode, Settings};
 use rangereplay_export::{Format, Pattern};
 use std::path::{Path, PathBuf};
@@ -99,6 +100,12 @@ pub struct SelectionOptions {
     /// Select only these launches of each kernel, from 1, such as 2-3 or "[1, 2, [5-8]]"
     #[arg(long, value_name = "RANGE", num_args = 1..)]
     pub kernel_iteration_range: Vec<String>,
+    /// Name kernels without namespaces, templates or types, in results and for the filters
+    #[arg(short = 'T', long)]
+    pub truncate_kernels: bool,
+    /// Name kernels by their symbols, in results and for the filters
+    #[arg(short = 'M', long)]
+    pub mangled_kernels: bool,
     /// Replay whole ranges, or each kernel alone [default: range]
     #[arg(long, value_name = "MODE", ignore_case = true, value_parser = choice(&[("range", ReplayMode::Range), ("kernel", ReplayMode::Kernel)]))]
     pub replay_mode: Option<ReplayMode>,
@@ -112,6 +119,11 @@ impl SelectionOptions {
         Ok(Settings {
             marked: self.marked || self.range.is_some(),
             range_regex: self.range,
+            kernel_names: match (self.truncate_kernels, self.mangled_kernels) {
+                (true, _) => KernelNames::Truncated,
+                (false, true) => KernelNames::Mangled,
+                (false, false) => KernelNames::Demangled,
+            },
             kernel_include_regex: self.kernel_include_regex,
             kernel_exclude_regex: self.kernel_exclude_regex,
             kernel_iterations: iterations.transpose().map_err(refuse)?,

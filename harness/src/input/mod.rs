@@ -46,6 +46,8 @@ pub struct JobOptions {
     pub kernel_include_regex: Option<Said<String>>,
     pub kernel_exclude_regex: Option<Said<String>>,
     pub kernel_iteration_range: Option<Said<Iterations>>,
+    pub truncate_kernels: bool,
+    pub mangled_kernels: bool,
     pub output_directory: Option<Said<Pattern>>,
     pub output_file: Option<Said<Pattern>>,
     pub output_format: Option<Said<Vec<Format>>>,

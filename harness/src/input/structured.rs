@@ -6,7 +6,7 @@ use rangereplay_export::Format;
 use std::fmt::Display;
 
 const KEYS: &str = "pmc, pmc_groups, kernel_include_regex, kernel_exclude_regex, kernel_iteration_range, \
-                    output_directory, output_file, output_format and extra_counters";
+                    truncate_kernels, mangled_kernels, output_directory, output_file, output_format and extra_counters";
 
 pub fn parse(text: &str) -> Result<Vec<Job>, Fault> {
     let no_jobs = "a list named `jobs` is needed, such as `jobs: [{pmc: [SQ_WAVES]}]`";
@@ -50,6 +50,8 @@ fn job(node: Node) -> Result<Job, Fault> {
             "kernel_include_regex" => options.kernel_include_regex = entry.single(regex)?,
             "kernel_exclude_regex" => options.kernel_exclude_regex = entry.single(regex)?,
             "kernel_iteration_range" => options.kernel_iteration_range = entry.list(|words| words.join(" ").parse())?,
+            "truncate_kernels" => options.truncate_kernels = entry.switch()?,
+            "mangled_kernels" => options.mangled_kernels = entry.switch()?,
             "output_directory" => options.output_directory = entry.single(str::parse)?,
             "output_file" => options.output_file = entry.single(str::parse)?,
             "output_format" => {
@@ -100,6 +102,13 @@ impl Entry<'_> {
 
     fn list<T, E: Display>(&self, parse: impl Fn(&[String]) -> Result<T, E>) -> Result<Option<Said<T>>, Fault> {
         self.said(parse(&self.words(self.node)?.into_iter().map(|word| word.value).collect::<Vec<_>>()))
+    }
+
+    fn switch(&self) -> Result<bool, Fault> {
+        match self.node.value {
+            Value::Boolean(on) => Ok(on),
+            _ => Err(self.fault("write true or false, without quotes")),
+        }
     }
 
     fn groups(&self) -> Result<Vec<Vec<Said<String>>>, Fault> {

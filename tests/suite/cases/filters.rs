@@ -41,6 +41,18 @@ pub fn cases(suite: &mut Suite) {
         });
     }
 
+    suite.case("results-and-filters-have-truncated-or-mangled-names", |t| {
+        let names = |run: Run| -> Vec<String> {
+            run.passes().dispatches().iter().map(|it| it.rows[0].text("Kernel_Name").into()).collect()
+        };
+        let job = "jobs:\n- {truncate_kernels: true, kernel_include_regex: ^beta$}\n";
+        std::fs::write(t.folder.join("job.yaml"), job).unwrap();
+        assert_eq!(names(t.profile().options("-i job.yaml").run("filters")), ["beta"; 4]);
+        assert_eq!(names(t.profile().options("-T --kernel-include-regex ^alpha$").run("filters")), ["alpha"; 4]);
+        let mangled = names(t.profile().options("-M --kernel-include-regex 4beta").run("filters"));
+        assert!(mangled.len() == 4 && mangled[0].starts_with("_ZN6solver4betaIj"), "{mangled:?}");
+    });
+
     suite.case("no-match-lists-the-kernels-seen", |t| {
         let run = t.profile().options("--kernel-include-regex gamma").run("filters");
         run.program_passes().exits(4).says("alpha_prime").says("solver::beta");

@@ -34,12 +34,12 @@ pub fn cases(suite: &mut Suite) {
         assert!(!run.stderr.contains('\x1b'));
     });
 
-    suite.case("a-second-run-leaves-the-first-alone", |t| {
+    suite.case("a-second-run-takes-the-names-and-the-first-can-be-exported-again", |t| {
         let profile = |mode| t.rangereplay("profile").groups(1).marked().options("-d 1/out -o x").run(mode);
         let first = profile("chain direct");
-        let before = fs::read(first.results.join("x_counter_collection.csv")).unwrap();
-        profile("chain indirect").passes().says("x_2_").says("earlier run");
-        assert_eq!(fs::read(first.results.join("x_counter_collection.csv")).unwrap(), before);
+        profile("chain indirect").passes().says("in place of an earlier run's");
+        assert_eq!(names(&first, "_counter_collection.csv"), ["x"]);
+        assert!(fs::read_to_string(first.results.join("x_counter_collection.csv")).unwrap().contains("step_indirect"));
         let export = |from: &str| bare(t).args(&["export", from]).csv().output();
         export("1/out").counts_exactly(&[("step_indirect", 3)]);
         export("1/out/rangereplay-runs/run-0001").counts_exactly(&[("step", 3)]);

@@ -2,9 +2,9 @@
 
 use super::Tolerance;
 use crate::address::Span;
-use crate::agent::demangle;
 use crate::capture::reader::ReadError;
 use crate::gpu::GpuError;
+use crate::kernel_names::demangle;
 use crate::reason::Reason;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
