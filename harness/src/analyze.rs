@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rangereplay_analysis::{LoadError, Profile, Request, analyze, write_page};
 use rangereplay_export::{Error, runs};
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -83,7 +83,9 @@ pub fn print(runs: &Runs, request: &Request, format: Format, detail: bool) -> Re
 }
 
 pub fn report(runs: &Runs, path: &Path) -> Result<ExitCode> {
-    File::create(path)
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| File::create(path))
         .and_then(|file| write_page(&runs.profile, runs.baseline.as_ref(), BufWriter::new(file)))
         .with_context(|| format!("cannot write {}", path.display()))?;
     runs.profile.warnings.iter().for_each(console::say);

@@ -21,7 +21,7 @@ pub struct Capture {
     #[command(flatten)]
     program: ProgramArguments,
     /// The folder for the capture and its launches.log
-    #[arg(short = 'o', long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(short = 'o', short_alias = 'd', long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     output_directory: PathBuf,
     #[command(flatten)]
     selection: SelectionOptions,

@@ -3,6 +3,7 @@
 mod analyze;
 mod capture;
 mod jobs;
+mod mistakes;
 pub mod options;
 
 use crate::counters::Inquiry;
@@ -154,7 +155,7 @@ pub fn run() -> Result<ExitCode> {
         Some(word) if word == probe::SUBCOMMAND => probe::answer(&words.next().unwrap_or_default())?,
         _ => match std::env::var_os(run::REQUEST_VARIABLE) {
             Some(request) => probe::call_hooks(rangereplay_engine::capture::run::SYMBOL, &request)?,
-            None => return Command::parse().run(),
+            None => return mistakes::parse::<Command>(std::env::args_os().collect()).run(),
         },
     }
     Ok(ExitCode::SUCCESS)

@@ -37,8 +37,8 @@ pub fn cases(suite: &mut Suite) {
         }
         let runs = "both --baseline both/rangereplay-runs/run-0001";
         bare(t).args(&["analyze"]).options(runs).output().exits(0).says("newest run").says(" new").says(" gone");
-        bare(t).args(&["report"]).options(runs).options("-o page.html").output().exits(0).says("wrote page.html");
-        assert!(std::fs::read_to_string(t.folder.join("page.html")).unwrap().contains("step_indirect"));
+        bare(t).args(&["report"]).options(runs).options("-o new/page.html").output().exits(0).says("wrote new/");
+        assert!(std::fs::read_to_string(t.folder.join("new/page.html")).unwrap().contains("step_indirect"));
 
         let refused = |options: &str| bare(t).args(&["analyze"]).options(options).output();
         refused("both -n per_cylce").exits(2).says("per_kernel, per_wave, per_cycle, per_second");

@@ -127,6 +127,19 @@ fn refusals(suite: &mut Suite) {
         refuses(t.profile().env("ROCPROF_RANGE_REPLAY_VERIFY", "maybe").run_command(&["echo"]), 2, "1 or 0");
     });
 
+    suite.case("a-mistaken-command-line-gets-a-tip-that-works", |t| {
+        for (words, tip) in [
+            ("profile --pmc SQ_WAVES ./app", "put -- before the program"),
+            ("profile -f csv ./app", "put -- before the program"),
+            ("--list-avail", "rangereplay counters"),
+            ("--stats -- ./app", "rangereplay analyze"),
+            ("--kernel-iteration-range 3-2 -- ./app", "reversed"),
+            ("verify --sys-trace -- ./app", "'--sys-trace'"),
+        ] {
+            assert!(!bare(t).options(words).output().exits(2).says(tip).stderr.contains("as a value, use"));
+        }
+    });
+
     suite.case_on(Vendor::Amd, "a-software-gpu-past-its-limits", |t| {
         refuses(t.profile().softgpu("100000").run("chain direct"), 2, "--softgpu is");
         refuses(t.profile().options("--softgpu-memory 1").run("chain direct"), 2, "--softgpu-memory is");
