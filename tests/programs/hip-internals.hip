@@ -10,6 +10,11 @@ __global__ void set_through(unsigned **pointer, unsigned value) {
     if (threadIdx.x == 0) **pointer = value;
 }
 
+// A fiftieth of a second, at the 100 MHz of AMD's clock.
+__global__ void linger() {
+    for (long long start = wall_clock64(); wall_clock64() - start < 2000000;) {}
+}
+
 __global__ void step_through(unsigned **pointer, unsigned k) {
     if (threadIdx.x == 0) **pointer = 3 * **pointer + k;
 }
@@ -185,6 +190,31 @@ void pools_made_meanwhile() {
     other.check();
 }
 
+// HIP 6.3 ends each launch with a callback of its own. The last one frees the graph's argument pool.
+void graph_loop() {
+    Chain chain;
+    hipStream_t stream = new_stream();
+    hipGraph_t inner, outer;
+    hipGraphNode_t node;
+    hipGraphExec_t graph;
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    step<<<1, 64, 0, stream>>>(chain.acc, 1);
+    CHECK(hipStreamEndCapture(stream, &inner));
+    CHECK(hipGraphCreate(&outer, 0));
+    CHECK(hipGraphAddChildGraphNode(&node, outer, nullptr, 0, inner));
+    CHECK(hipGraphInstantiate(&graph, outer, nullptr, nullptr, 0));
+    {
+        Range range("work");
+        for (int launch = 0; launch < 3; launch++) {
+            if (launch == 2) linger<<<1, 64, 0, stream>>>();
+            CHECK(hipGraphLaunch(graph, stream));
+            chain.expect_step(1);
+        }
+        CHECK(hipGraphExecDestroy(graph));
+    }
+    chain.check();
+}
+
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"by-dlsym", by_dlsym},
@@ -193,6 +223,7 @@ int main(int argc, char **argv) {
         {"fill-patterns", fill_patterns},
         {"queue-destroyed", queue_destroyed},
         {"access-changes", access_changes},
+        {"graph-loop", graph_loop},
         {"asserts", asserts},
         {"out-of-reach", out_of_reach},
         {"pools-made-meanwhile", pools_made_meanwhile},

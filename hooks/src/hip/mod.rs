@@ -3,10 +3,12 @@
 //! Nothing here decides whether work is seen: `dlsym` and `hipGetProcAddress` go round our exports.
 
 mod blit;
+mod graphs;
 mod listing;
 pub mod table;
 
 pub use blit::{Blit, GRID_SYNC_BYTES, PATTERN_BYTES, decode_copy};
+pub use graphs::is_own_callback;
 pub use listing::{is_being_asked, lists};
 
 use rangereplay_engine::reason::{Cause, Reason};

@@ -3,11 +3,12 @@
 //! An export captures the callers of every version of a symbol, so only calls that have ever had
 //! one version belong here. Each takes at most six integers, which are passed on unread.
 
+use super::graphs::{calls_back, destroys, instantiates, launches};
 use super::{LIBRARY, within};
 use crate::hsa::runtime;
 use crate::interpose::Next;
 use crate::policy::Hook;
-use crate::policy::Policy::{Record, Split, Track};
+use crate::policy::Policy::{Pass, Record, Split, Track};
 use rangereplay_engine::address::Address;
 use rangereplay_engine::reason::Cause::{HostCallback, StreamMemoryOperation};
 use std::ffi::{CStr, c_int};
@@ -18,12 +19,12 @@ const NOT_FOUND: c_int = 302;
 type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64) -> c_int;
 
 /// Only gives its name to what it does.
-fn named(_call: &str, _first: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+fn named(_call: &str, _arguments: [u64; 2], theirs: impl FnOnce() -> c_int) -> c_int {
     theirs()
 }
 
 /// Writes the address of the program's new memory through its first argument.
-fn allocates(call: &str, result: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+fn allocates(call: &str, [result, _]: [u64; 2], theirs: impl FnOnce() -> c_int) -> c_int {
     let status = theirs();
     // SAFETY: the call has just written there.
     if let Some(&start) = unsafe { (result as *const u64).as_ref().filter(|_| status == 0) } {
@@ -33,7 +34,7 @@ fn allocates(call: &str, result: u64, theirs: impl FnOnce() -> c_int) -> c_int {
 }
 
 /// Pins the program's memory at its first argument.
-fn registers(call: &str, host: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+fn registers(call: &str, [host, _]: [u64; 2], theirs: impl FnOnce() -> c_int) -> c_int {
     let status = theirs();
     runtime::hook(|runtime| {
         for device in runtime.locks.of(Address(host)).into_iter().filter(|_| status == 0) {
@@ -44,7 +45,7 @@ fn registers(call: &str, host: u64, theirs: impl FnOnce() -> c_int) -> c_int {
 }
 
 /// Where the driver migrates pages, HIP frees managed memory with no HSA call.
-fn frees(call: &str, start: u64, theirs: impl FnOnce() -> c_int) -> c_int {
+fn frees(call: &str, [start, _]: [u64; 2], theirs: impl FnOnce() -> c_int) -> c_int {
     runtime::hook(|runtime| {
         if runtime.ledger.find(Address(start)).is_some_and(|block| block.is_managed) {
             drop(runtime.ledger.remove(runtime.engine, call, Address(start)));
@@ -68,7 +69,7 @@ macro_rules! hooks {
                 static NEXT: Next<Function> = unsafe { Next::new(SYMBOL, &[LIBRARY]) };
                 let Some(next) = NEXT.get() else { return NOT_FOUND };
                 // SAFETY: the program's own call.
-                within(stringify!($call), || $ours(stringify!($call), a, || unsafe { next(a, b, c, d, e, f) }))
+                within(stringify!($call), || $ours(stringify!($call), [a, b], || unsafe { next(a, b, c, d, e, f) }))
             }
         )*
     };
@@ -89,14 +90,18 @@ hooks! {
     hipHostFree => frees, Track, "";
     hipMemMap => named, Track, "";
     hipMemUnmap => named, Track, "ends a segment that holds the memory";
-    hipGraphLaunch => named, Record, "node by node; a host node runs once";
-    hipGraphLaunch_spt => named, Record, "node by node; a host node runs once";
+    hipGraphInstantiate => instantiates, Pass, "notes whether the graph has a host node";
+    hipGraphInstantiateWithFlags => instantiates, Pass, "notes whether the graph has a host node";
+    hipGraphInstantiateWithParams => instantiates, Pass, "notes whether the graph has a host node";
+    hipGraphExecDestroy => destroys, Pass, "";
+    hipGraphLaunch => launches, Record, "node by node; a host node runs once";
+    hipGraphLaunch_spt => launches, Record, "node by node; a host node runs once";
     hipMemcpyPeer => named, Record, "a copy between GPUs runs once";
     hipMemcpyPeerAsync => named, Record, "a copy between GPUs runs once";
-    hipLaunchHostFunc => named, Split(HostCallback), "";
-    hipLaunchHostFunc_spt => named, Split(HostCallback), "";
-    hipStreamAddCallback => named, Split(HostCallback), "";
-    hipStreamAddCallback_spt => named, Split(HostCallback), "";
+    hipLaunchHostFunc => calls_back, Split(HostCallback), "";
+    hipLaunchHostFunc_spt => calls_back, Split(HostCallback), "";
+    hipStreamAddCallback => calls_back, Split(HostCallback), "";
+    hipStreamAddCallback_spt => calls_back, Split(HostCallback), "";
     hipStreamWaitValue32 => named, Split(StreamMemoryOperation), "";
     hipStreamWaitValue64 => named, Split(StreamMemoryOperation), "";
     hipStreamWriteValue32 => named, Split(StreamMemoryOperation), "";

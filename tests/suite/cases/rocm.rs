@@ -59,6 +59,12 @@ fn hip(suite: &mut Suite) {
         run.passes().range("work").is_replayed(4).has("Segment_Count", 3);
     });
 
+    suite.case_on(Amd, "graph-launches-share-a-segment", |t| {
+        let run = t.profile().marked().run("hip-internals graph-loop");
+        run.passes().range("work").is_replayed(4).has("Segment_Count", 1);
+        assert!(!run.stderr.contains("callback"));
+    });
+
     suite.case_on(Amd, "out-of-reach", |t| {
         let run = t.profile().all_agents().marked().run("hip-internals out-of-reach");
         run.passes().range("work").is_replayed(2);

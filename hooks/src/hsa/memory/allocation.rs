@@ -97,10 +97,8 @@ pub unsafe extern "C" fn region_allocate(region: hsa_region_t, bytes: usize, sta
 /// For any call that takes the block at `start` away.
 pub fn release(call: &'static str, start: *mut c_void, theirs: impl Fn() -> hsa_status_t) -> hsa_status_t {
     runtime::around(theirs, |runtime, theirs| {
-        let start = Address(start as u64);
-        let owner = runtime.ledger.find(start).and_then(|block| block.place.agent());
-        let claimed = runtime.ledger.remove(runtime.engine, hip::current_call().unwrap_or(call), start);
-        let _ticket = claimed.or_else(|| owner.map(|id| runtime.agent(id).hold()));
+        // HIP's own blocks do not wait for a window: it frees some in callbacks that a drain waits for.
+        let _ticket = runtime.ledger.remove(runtime.engine, hip::current_call().unwrap_or(call), Address(start as u64));
         theirs();
     })
 }

@@ -36,8 +36,8 @@ pub fn packet(runtime: &Runtime, queue: &Queue, packet: Packet, pass_on: &dyn Fn
         Contents::Unknown => (hsa_signal_t::default(), Some(Reason::new(Cause::UnknownCall, "a vendor's packet"))),
     };
     // HIP holds a stream for a host function with a signal that the host counts down once more.
-    let once =
-        once.or_else(|| (signal::value(completion) > 1).then(|| hip::reason(Cause::HostCallback, "a host function")));
+    let calls_back = signal::value(completion) > 1 && !hip::is_own_callback();
+    let once = once.or_else(|| calls_back.then(|| hip::reason(Cause::HostCallback, "a host function")));
     runtime.promises.packet(completion, node.id);
     node.agent.fence();
     let _ticket = once.map(|reason| node.agent.run_once(reason));
