@@ -69,7 +69,7 @@ pub struct Group {
     pub short_name: String,
     /// Set if it is a single dispatch.
     pub dispatch: Option<Dispatch>,
-    /// Whether any of it ran on a simulated agent.
+    /// Whether any of it, or of its baseline, ran on a simulated agent.
     pub simulated: bool,
     pub calls: f64,
     /// Nanoseconds. The notes of the figure `duration` apply to it.
@@ -239,6 +239,7 @@ pub fn analyze(profile: &Profile, baseline: Option<&Profile>, request: &Request)
         let mut group = view.group(name, short_name, rows);
         let before = other.as_ref().filter(|_| !baseline_rows.is_empty());
         group.baseline = before.map(|other| Box::new(other.group(name, short_name, baseline_rows)));
+        group.simulated |= group.baseline.as_ref().is_some_and(|it| it.simulated);
         group.change = percent_above(group.value(DURATION), group.baseline.as_ref().and_then(|it| it.value(DURATION)));
         group
     };

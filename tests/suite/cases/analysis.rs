@@ -37,6 +37,8 @@ pub fn cases(suite: &mut Suite) {
         }
         let runs = "both --baseline both/rangereplay-runs/run-0001";
         bare(t).args(&["analyze"]).options(runs).output().exits(0).says("newest run").says(" new").says(" gone");
+        let csv = bare(t).args(&["analyze"]).options(runs).options("-f csv").output();
+        assert_eq!(csv.stdout.matches(",true,calls,").count(), if t.vendor == Vendor::Amd { 2 } else { 0 });
         bare(t).args(&["report"]).options(runs).options("-o new/page.html").output().exits(0).says("wrote new/");
         assert!(std::fs::read_to_string(t.folder.join("new/page.html")).unwrap().contains("step_indirect"));
 

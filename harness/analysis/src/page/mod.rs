@@ -4,9 +4,10 @@ mod columns;
 
 use crate::analysis::warnings;
 use crate::formula::{NormalUnit, catalogue, rules};
-use crate::profile::{Launch, Profile, Row, Sheet};
+use crate::profile::{Launch, Profile, Range, Row, Sheet};
 use columns::Columns;
 use indexmap::IndexMap;
+use serde::Serialize;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -38,17 +39,41 @@ const SCRIPT: &str = assets!(
 /// The most samples of counters with dimensions that a page carries. Totals are never left out.
 const SAMPLE_LIMIT: usize = 2_000_000;
 
+#[derive(Serialize)]
+struct Data<'a> {
+    run: Described<'a>,
+    baseline: Option<Described<'a>>,
+    warnings: Vec<String>,
+    rules: Value,
+}
+
+#[derive(Serialize)]
+struct Described<'a> {
+    /// These grow with the run, and as a [`Value`] each would take kilobytes.
+    ranges: Vec<Judged<'a>>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+#[derive(Serialize)]
+struct Judged<'a> {
+    #[serde(flatten)]
+    range: &'a Range,
+    memory: &'static str,
+    doubtful: bool,
+}
+
 /// Writes the page for a run, and for its baseline if it has one.
 pub fn write_page(profile: &Profile, baseline: Option<&Profile>, mut out: impl Write) -> io::Result<()> {
     let mut columns = Columns::default();
-    let data = json!({
-        "run": describe(profile, SAMPLE_LIMIT, &mut columns),
-        "baseline": baseline.map(|baseline| describe(baseline, 0, &mut columns)),
-        "warnings": warnings(profile, baseline),
-        "rules": rules(),
-    });
+    let data = Data {
+        run: describe(profile, SAMPLE_LIMIT, &mut columns),
+        baseline: baseline.map(|baseline| describe(baseline, 0, &mut columns)),
+        warnings: warnings(profile, baseline),
+        rules: json!(rules()),
+    };
     // With no `<`, nothing in a name can end the element or open a comment.
-    let data = data.to_string().replace('<', "\\u003c");
+    let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
     for (index, piece) in SKELETON.split("@@").enumerate() {
         let text = match piece {
             _ if index % 2 == 0 => piece,
@@ -62,7 +87,7 @@ pub fn write_page(profile: &Profile, baseline: Option<&Profile>, mut out: impl W
     out.flush()
 }
 
-fn describe(profile: &Profile, sample_limit: usize, columns: &mut Columns) -> Value {
+fn describe<'a>(profile: &'a Profile, sample_limit: usize, columns: &mut Columns) -> Described<'a> {
     let mut of_rows = |field: fn(&Row) -> f64| columns.pack(&profile.rows.iter().map(field).collect::<Vec<_>>());
     let rows = json!({
         "sheet": of_rows(|row| row.sheet as f64),
@@ -76,27 +101,23 @@ fn describe(profile: &Profile, sample_limit: usize, columns: &mut Columns) -> Va
     let share = sample_limit / profile.sheets.len().max(1);
     let sheets: Vec<_> = profile.sheets.iter().map(|sheet| describe_sheet(profile, sheet, share, columns)).collect();
     let measures = |unit| catalogue(profile, unit).into_values().collect::<Vec<_>>();
-    let ranges = profile.ranges.iter().map(|range| {
-        let mut described = json!(range);
-        described["memory"] = range.memory().into();
-        described["doubtful"] = range.doubtful().into();
-        described
-    });
+    let ranges =
+        profile.ranges.iter().map(|range| Judged { range, memory: range.memory(), doubtful: range.doubtful() });
     let processes = profile.processes.iter().map(|process| json!({ "rank": process.rank, "label": process.label() }));
-    json!({
+    let rest = json!({
         "title": profile.title,
         "notes": profile.notes,
         "gpus": profile.gpus,
         "processes": processes.collect::<Vec<_>>(),
         "places": profile.places,
         "kernels": profile.kernels,
-        "ranges": ranges.collect::<Vec<_>>(),
         "launches": profile.launches.iter().map(Launch::describe).collect::<Vec<_>>(),
         "reasons": profile.reasons,
         "rows": rows,
         "sheets": sheets,
         "catalogues": IndexMap::from(NormalUnit::ALL.map(|unit| (unit.name(), measures(unit)))),
-    })
+    });
+    Described { ranges: ranges.collect(), rest }
 }
 
 fn describe_sheet(profile: &Profile, sheet: &Sheet, sample_limit: usize, columns: &mut Columns) -> Value {
