@@ -227,11 +227,18 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|it| !it.is_zero() && *it <= LONGEST_WAIT).ok_or("write seconds, above 0 and at most 604800")
 }
 
+pub fn truth(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" | "t" | "yes" | "y" => Some(true),
+        "0" | "off" | "false" | "f" | "no" | "n" => Some(false),
+        _ => None,
+    }
+}
+
 fn compare() -> Result<bool> {
-    match env::var_os(COMPARE).unwrap_or_default().to_string_lossy().trim().to_ascii_lowercase().as_str() {
-        "" | "1" | "on" | "true" | "t" | "yes" | "y" => Ok(true),
-        "0" | "off" | "false" | "f" | "no" | "n" => Ok(false),
-        other => Err(Exit::Usage.because(format!("{COMPARE} is `{other}`; set it to 1 or 0"))),
+    match env::var_os(COMPARE).unwrap_or_default().to_string_lossy().trim() {
+        "" => Ok(true),
+        text => truth(text).ok_or_else(|| Exit::Usage.because(format!("{COMPARE} is `{text}`; set it to 1 or 0"))),
     }
 }
 

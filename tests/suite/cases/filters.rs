@@ -49,7 +49,7 @@ pub fn cases(suite: &mut Suite) {
         std::fs::write(t.folder.join("job.yaml"), job).unwrap();
         assert_eq!(names(t.profile().options("-i job.yaml").run("filters")), ["beta"; 4]);
         assert_eq!(names(t.profile().options("-T --kernel-include-regex ^alpha$").run("filters")), ["alpha"; 4]);
-        let mangled = names(t.profile().options("-M --kernel-include-regex 4beta").run("filters"));
+        let mangled = names(t.profile().options("-T off -M true --kernel-include-regex 4beta").run("filters"));
         assert!(mangled.len() == 4 && mangled[0].starts_with("_ZN6solver4betaIj"), "{mangled:?}");
     });
 
