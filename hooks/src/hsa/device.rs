@@ -30,6 +30,9 @@ const ARENA_BYTES: usize = 4 << 20;
 /// Even an idle queue takes a moment to answer a barrier.
 const IDLE_ANSWER: Duration = Duration::from_millis(1);
 
+/// And this long on a busy machine. It is allowed once the work that outlasted a drain has ended.
+const SLOW_ANSWER: Duration = Duration::from_millis(100);
+
 /// Memory that was dropped while a failed pass may still use it. `None` while all is well.
 type Quarantine = Arc<Mutex<Option<Vec<HostBuffer>>>>;
 
@@ -175,7 +178,8 @@ impl Gpu for Device {
 
     fn drain(&self, limit: Duration) -> GpuResult<()> {
         let deadline = Deadline::after(limit.max(IDLE_ANSWER));
-        self.queues.drain(deadline)?;
+        let may_be_idle = !limit.is_zero() && self.queues.have_answered();
+        self.queues.drain(if may_be_idle { Deadline::after(limit.max(SLOW_ANSWER)) } else { deadline })?;
         deadline.wait(|| !self.promises.is_copying(self.info.id))
     }
 

@@ -97,7 +97,12 @@ impl Queues {
         // A queue cannot be destroyed while the list is locked, and one may need to be made or
         // destroyed for the work to end.
         self.0.read().iter().try_for_each(|queue| queue.begin_drain(deadline))?;
-        deadline.wait(|| self.0.read().iter().all(|queue| queue.idle.is_done()))
+        deadline.wait(|| self.have_answered())
+    }
+
+    /// Whether every drain's barrier has been reached.
+    pub fn have_answered(&self) -> bool {
+        self.0.read().iter().all(|queue| queue.idle.is_done())
     }
 
     /// For when the runtime ends, and takes its remaining queues with it.
