@@ -197,6 +197,9 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
     if data.callbackSite == CUPTI_API_ENTER {
         *kept = 0;
         let Some(route) = ROUTES.get().and_then(|routes| routes.get(id as usize)?.as_ref()) else { return };
+        if process::engine().is_none() && route.row.hook.name.contains("Launch") && !guard::is_inside() {
+            process::report_if_late();
+        }
         let before = |engine| {
             let call = Call { engine, row: &route.row, context: data.context, per_thread: route.per_thread };
             // SAFETY: the row was found by this callback's name, so these are its parameters.
