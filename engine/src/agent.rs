@@ -138,12 +138,16 @@ impl Agent {
     /// Ends the segment, and frees all the GPU memory that the engine holds.
     pub fn vacate(&'static self, reason: &Reason) -> Ticket {
         let window = Window::quiesce(&[self], Some(reason));
+        self.free_snapshot();
+        Ticket::from_window(window, &[self])
+    }
+
+    pub(crate) fn free_snapshot(&self) {
         // Freeing may wait for the GPU, so the recorder is unlocked first.
         let snapshot = self.recorder.lock().take_spare();
         if snapshot.map(drop).is_some() {
             self.disclaim_memory();
         }
-        Ticket::from_window(window, &[self])
     }
 
     /// For a call that a segment cannot span, but that is no work of its own.

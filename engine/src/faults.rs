@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub struct Faults {
     pub no_restore: bool,
     pub no_gate: bool,
+    /// Processes treat their simulated GPUs as one that they share.
+    pub shared_gpu: bool,
     /// Which of the snapshot's allocations and launches fails, from 1.
     failing_call: Option<u64>,
     calls: AtomicU64,
@@ -18,6 +20,7 @@ pub static FAULTS: LazyLock<Faults> = LazyLock::new(|| {
     Faults {
         no_restore: fault == "no-restore",
         no_gate: fault == "no-gate",
+        shared_gpu: fault == "shared-gpu",
         failing_call: fault.strip_prefix("fail=").and_then(|number| number.parse().ok()),
         calls: AtomicU64::new(0),
     }

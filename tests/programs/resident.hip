@@ -87,6 +87,37 @@ void greedy() {
     memory.check();
 }
 
+// A child asks how much memory is free, and is answered once the parent's snapshot has gone. One
+// range ends by itself meanwhile. The other would wait for the child for ever, so it is split.
+void asked_by_a_neighbour() {
+    int ask[2], answer[2];
+    char byte = 0;
+    EXPECT(pipe(ask) == 0 && pipe(answer) == 0);
+    if (fork() == 0) {
+        close(ask[1]);
+        size_t free, total;
+        CHECK(hipFree(device_zeros()));
+        while (write(answer[1], &byte, 1) == 1 && read(ask[0], &byte, 1) == 1) CHECK(hipMemGetInfo(&free, &total));
+        _exit(0);
+    }
+    Memory memory;
+    EXPECT_EQ(read(answer[0], &byte, 1), 1);
+    for (bool waits : {false, true}) {
+        {
+            Range range(waits ? "long" : "short");
+            memory.write(1);
+            EXPECT_EQ(write(ask[1], &byte, 1), 1);
+            if (waits) EXPECT_EQ(read(answer[0], &byte, 1), 1);
+            else usleep(100000);
+            memory.write(2);
+        }
+        if (!waits) EXPECT_EQ(read(answer[0], &byte, 1), 1);
+    }
+    memory.check();
+    close(ask[1]);
+    wait(nullptr);
+}
+
 #ifndef __HIPCC__
 // The parent's memory and its snapshot leave too little for the child, unless the snapshot gives way.
 void neighbour() {
@@ -120,6 +151,7 @@ int main(int argc, char **argv) {
         {"indirect", [] { write_in_ranges(true); }},
         {"greedy", greedy},
         {"stray", stray},
+        {"asked", asked_by_a_neighbour},
 #ifndef __HIPCC__
         {"neighbour", neighbour},
 #endif

@@ -1,6 +1,6 @@
 //! Something of a GPU's that a process holds, and that other processes can ask it to give up.
 //!
-//! Holders lock one file, and those who want it share a lock on another. The system drops a lock
+//! Holders lock one file, and one of those who want it locks another. The system drops a lock
 //! when its process ends, however it ends.
 
 use nix::fcntl::OFlag;
@@ -17,10 +17,9 @@ pub struct Claim {
     wanted: File,
 }
 
-fn is_locked(file: &File) -> bool {
-    let locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+fn was_refused(file: &File, attempt: Result<(), TryLockError>) -> bool {
     let _ = file.unlock();
-    locked
+    matches!(attempt, Err(TryLockError::WouldBlock))
 }
 
 impl Claim {
@@ -49,7 +48,7 @@ impl Claim {
             if start.elapsed() >= limit || give_up() {
                 break false;
             }
-            let _ = self.wanted.try_lock_shared();
+            let _ = self.wanted.try_lock();
             sleep(RETRY);
         };
         let _ = self.wanted.unlock();
@@ -66,13 +65,14 @@ impl Claim {
         }
     }
 
+    /// Asks with a shared lock, so that two who ask at once do not take each other for a request.
     pub fn is_wanted(&self) -> bool {
-        is_locked(&self.wanted)
+        was_refused(&self.wanted, self.wanted.try_lock_shared())
     }
 
     /// Only for a claim that holds nothing itself.
     pub fn is_held(&self) -> bool {
-        is_locked(&self.held)
+        was_refused(&self.held, self.held.try_lock())
     }
 }
 
@@ -98,6 +98,12 @@ mod tests {
         assert!(!open("one GPU").take_alone(RETRY, || false));
         assert!(!open("one GPU").take_alone(LONG, || true));
         assert!(open("another GPU").take_alone(RETRY, || false));
+
+        std::thread::scope(|scope| {
+            for holder in &holders {
+                scope.spawn(|| assert!(!(0..20_000).any(|_| holder.is_wanted())));
+            }
+        });
 
         let waiter = std::thread::spawn(move || open("one GPU").take_alone(LONG, || false));
         while !holders.iter().all(Claim::is_wanted) {

@@ -11,6 +11,7 @@ mod claim;
 
 use crate::agent::Agent;
 use crate::background::without_signals;
+use crate::faults::FAULTS;
 use crate::reason::{Cause, Reason};
 use crate::window::Window;
 use claim::Claim;
@@ -22,6 +23,8 @@ use std::time::{Duration, Instant};
 const WATCH: Duration = Duration::from_millis(20);
 /// Making a snapshot anew costs little beside a pause this long.
 const IDLE: Duration = Duration::from_secs(10);
+/// Most segments end by themselves within this, so a neighbour waits as long before one is split.
+const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Neighbours {
@@ -29,8 +32,8 @@ pub struct Neighbours {
     memory: Mutex<Option<Claim>>,
     /// Holds nothing. It stays open because every allocation looks at it.
     others_memory: OnceLock<Option<Claim>>,
-    /// Since when the snapshot has lain unused.
-    idle_since: Mutex<Option<Instant>>,
+    /// Whether a segment is using the snapshot, if there is one, and since when that has been so.
+    usage: Mutex<Option<(bool, Instant)>>,
     watcher: OnceLock<()>,
 }
 
@@ -52,7 +55,7 @@ impl Drop for Turn {
 impl Agent {
     fn claim(&self, what: &str) -> Option<Claim> {
         let info = self.gpu.info();
-        (!info.simulated).then(|| Claim::open(&info.uuid, what))?
+        (!info.simulated || FAULTS.shared_gpu).then(|| Claim::open(&info.uuid, what))?
     }
 
     pub(crate) fn take_turn(&'static self) -> Result<Turn, Reason> {
@@ -87,7 +90,7 @@ impl Agent {
     /// Says that there is a snapshot, and whether a segment is using it.
     pub(crate) fn claim_memory(&'static self, in_use: bool) {
         self.holds_memory.store(true, SeqCst);
-        *self.neighbours.idle_since.lock() = (!in_use).then(Instant::now);
+        *self.neighbours.usage.lock() = Some((in_use, Instant::now()));
         let mut memory = self.neighbours.memory.lock();
         if memory.is_none() {
             *memory = self.claim("memory").inspect(Claim::share);
@@ -104,7 +107,7 @@ impl Agent {
     /// The snapshot is gone.
     pub(crate) fn disclaim_memory(&self) {
         self.holds_memory.store(false, SeqCst);
-        *self.neighbours.idle_since.lock() = None;
+        *self.neighbours.usage.lock() = None;
         *self.neighbours.memory.lock() = None;
         self.hand_over();
     }
@@ -121,11 +124,26 @@ impl Agent {
         }
     }
 
+    fn should_give_way(&self) -> bool {
+        let usage = *self.neighbours.usage.lock();
+        match usage {
+            Some((true, since)) => since.elapsed() > GRACE && is_wanted(&self.neighbours.memory),
+            Some((false, since)) => since.elapsed() > IDLE || is_wanted(&self.neighbours.memory),
+            None => false,
+        }
+    }
+
     fn watch(&'static self) {
+        let reason = Reason::new(Cause::NoRoom, "another process needed the memory");
         while !self.engine.ranges.is_finished() {
-            let unused = self.neighbours.idle_since.lock().is_some_and(|since| since.elapsed() > IDLE);
-            if unused || is_wanted(&self.neighbours.memory) {
-                drop(self.vacate(&Reason::new(Cause::NoRoom, "another process needed the memory")));
+            if self.should_give_way() {
+                // A segment may have opened while this thread waited for the window.
+                if let Ok(window) = Window::take(&[self])
+                    && self.should_give_way()
+                    && self.settle(&window, Some(&reason))
+                {
+                    self.free_snapshot();
+                }
             } else if is_wanted(&self.neighbours.turn) {
                 self.end_turn();
             }

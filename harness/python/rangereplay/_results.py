@@ -61,8 +61,9 @@ def load(directory: str | os.PathLike[str], tables: str = "pandas") -> Results[A
 
 
 def _export(directory: Path, scratch: str) -> None:
-    # The command of this package's own installation comes first.
-    folders = [sysconfig.get_path("scripts"), *os.get_exec_path(), sysconfig.get_path("scripts", "posix_user")]
+    # The command of this package's own installation comes first. `pip install --target` puts it beside us.
+    beside = str(Path(__file__).parent.parent / "bin")
+    folders = [beside, sysconfig.get_path("scripts"), *os.get_exec_path(), sysconfig.get_path("scripts", "posix_user")]
     command = shutil.which("rangereplay", path=os.pathsep.join(folders))
     if command is None:
         raise LoadError("the rangereplay command is not on PATH")

@@ -86,6 +86,13 @@ fn tiers(suite: &mut Suite) {
         });
     }
 
+    suite.case_on(Vendor::Amd, "a-neighbours-question-splits-only-a-long-range", |t| {
+        let run = t.profile().marked().env("RANGEREPLAY_FAULT", "shared-gpu").run("resident asked 2 1");
+        run.passes().counts_exactly(&[("touch", 4)]);
+        run.range("short").is_replayed(2).has("Segment_Count", 1);
+        run.range("long").is_replayed(2).has("Segment_Count", 2).gives_reason("another process needed the memory");
+    });
+
     // Each simulated GPU belongs to one process.
     suite.case_on(Vendor::Nvidia, "a-neighbours-allocation-wins", |t| {
         resident(t, "", "neighbour 2 1").passes().counts_exactly(&[("touch", 6)]);

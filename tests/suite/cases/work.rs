@@ -211,6 +211,12 @@ pub fn modules(suite: &mut Suite) {
         run.passes().counts_exactly(launches).counts_everything();
     }
 
+    suite.case_on(Vendor::Amd, "a-variable-of-over-a-gibibyte", |t| {
+        let run = t.profile().groups(1).run("large-variable");
+        run.passes().counts_exactly(&[("step_last", 3)]);
+        assert!(run.ranges()[0].number("Snapshot_Bytes") > 1 << 30);
+    });
+
     suite.case("plugin", |t| {
         let plugin = t.build("programs/plugin.hip", &["-shared", "-fPIC"]);
         profile_modules(t, &["plugin", &plugin], &[("step", 2), ("plugin_step", 2)]);
