@@ -11,6 +11,7 @@
 //! | `snapshot` | the entry and exit states |
 //! | [`replay`] | passes, as a [`client::Client`] asks for them, and their comparison |
 //! | [`counting`], [`counters`] | what is counted, and in which pass |
+//! | `neighbours` | taking turns with other processes on the same GPU |
 //! | [`results`] | the result file |
 //! | [`capture`] | segments on disk, and running them with no program |
 
