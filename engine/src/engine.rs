@@ -105,6 +105,8 @@ impl Engine {
         let opened = self.ranges.begin(name, self.filters.selects_range(name), thread_id(), client)?;
         if opened.splits {
             self.settle_at_marker(has_tool);
+            // If the process dies in this range, the results must say that it had begun.
+            self.writer.flush();
         }
         Some(opened.id)
     }
