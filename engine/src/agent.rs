@@ -8,7 +8,6 @@ use crate::engine::Engine;
 use crate::faults::FAULTS;
 use crate::gate::{Gate, Pass};
 use crate::gpu::{AgentId, Gpu, GpuError};
-use crate::handshake::HANDSHAKE;
 use crate::inventory::{Kind, Region};
 use crate::neighbours::Neighbours;
 use crate::operation::{Kernel, KernelTraits, Work};
@@ -24,8 +23,6 @@ use std::time::Duration;
 
 /// What an allocation may take beyond its size: rounding, page tables, the runtime's own pools.
 const ALLOCATION_SLACK: u64 = 64 << 20;
-/// How long a GPU may take to go idle before the threads at its gate are suspected.
-const STALL: Duration = Duration::from_millis(100);
 
 pub struct Agent {
     pub(crate) engine: &'static Engine,
@@ -204,13 +201,6 @@ impl Agent {
     pub(crate) fn limit_patience(&self, most: Patience) {
         let mut patience = self.patience.lock();
         *patience = most.min(*patience);
-    }
-
-    /// Whether a drain is coming, the GPU does not soon go idle, and some thread is at a gate.
-    pub(crate) fn may_need_a_waiter(&self) -> bool {
-        let will_drain = self.is_recording() || self.engine.ranges.is_watched();
-        let is_patient = *self.patience.lock() != Patience::Exhausted;
-        will_drain && is_patient && self.gpu.drain(STALL).is_err() && HANDSHAKE.waiters.load(SeqCst) > 0
     }
 
     pub(crate) fn drain(&self) -> Result<(), Reason> {

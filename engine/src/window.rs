@@ -5,12 +5,6 @@ use crate::agent::Agent;
 use crate::gate::{Hold, Pass};
 use crate::reason::{Cause, Reason};
 use std::cell::Cell;
-use std::time::Duration;
-
-/// The GPU can wait for a thread that is at the gate: ROCr's event thread both submits packets and
-/// releases queues. So a window that finds the GPU stalled steps back this long, this many times.
-const CONCESSION: Duration = Duration::from_millis(5);
-const MAX_CONCESSIONS: u32 = 8;
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
 
@@ -30,7 +24,6 @@ impl Window {
     /// If some thread never leaves its call, nothing can be replayed: the agents' segments are
     /// declined instead.
     pub fn take(agents: &[&'static Agent]) -> Result<Self, Reason> {
-        let mut concessions = 0;
         loop {
             let wanted = with_peers(agents);
             let holds: Option<Vec<_>> = wanted.iter().map(|&agent| Some((agent, agent.gate.hold()?))).collect();
@@ -40,15 +33,9 @@ impl Window {
                 return Err(reason);
             };
             // Peer access may have been enabled while this thread waited.
-            if with_peers(agents).len() != wanted.len() {
-                continue;
-            }
-            if concessions == MAX_CONCESSIONS || !wanted.iter().any(|agent| agent.may_need_a_waiter()) {
+            if with_peers(agents).len() == wanted.len() {
                 return Ok(Self(holds));
             }
-            concessions += 1;
-            drop(holds);
-            std::thread::sleep(CONCESSION);
         }
     }
 
