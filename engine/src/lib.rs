@@ -43,3 +43,5 @@ pub mod settings;
 mod snapshot;
 mod sync;
 mod window;
+
+pub use window::in_callback;

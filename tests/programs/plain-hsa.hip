@@ -3,6 +3,7 @@
 
 #include <elf.h>
 #include <fstream>
+#include <functional>
 #include <hsa/hsa_ext_amd.h>
 #include <iterator>
 #include <vector>
@@ -71,6 +72,13 @@ struct Session : Runtime {
     uint64_t kernel;
 
     Session() {
+        load();
+        CHECK(hsa_queue_create(gpu.agent, 64, HSA_QUEUE_TYPE_SINGLE, nullptr, nullptr, 0, 0, &queue));
+        CHECK(hsa_amd_memory_fill(acc, 0, 1));
+    }
+
+    // Later steps run this copy of the kernel.
+    hsa_executable_t load() {
         hsa_code_object_reader_t reader;
         hsa_executable_t executable;
         hsa_executable_symbol_t symbol;
@@ -80,8 +88,7 @@ struct Session : Runtime {
         CHECK(hsa_executable_freeze(executable, ""));
         CHECK(hsa_executable_get_symbol_by_name(executable, "step.kd", &gpu.agent, &symbol));
         CHECK(hsa_executable_symbol_get_info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, &kernel));
-        CHECK(hsa_queue_create(gpu.agent, 64, HSA_QUEUE_TYPE_SINGLE, nullptr, nullptr, 0, 0, &queue));
-        CHECK(hsa_amd_memory_fill(acc, 0, 1));
+        return executable;
     }
 
     ~Session() {
@@ -182,6 +189,58 @@ void held_by_host() {
     session.step();
 }
 
+// Holds the queue, as HIP does for a callback, until the runtime's event thread has run `action`.
+void call_back(Session &session, std::function<void()> action) {
+    hsa_barrier_and_packet_t reached{}, held{};
+    hsa_signal_t signal = reached.completion_signal = held.dep_signal[0] = new_signal(2);
+    auto *handler = new std::function<void()>([=] {
+        // By now the next step's window is waiting for the queue.
+        usleep(50000);
+        action();
+        hsa_signal_subtract_screlease(signal, 1);
+    });
+    auto run = [](hsa_signal_value_t, void *handler) { return (*(std::function<void()> *)handler)(), false; };
+    CHECK(hsa_amd_signal_async_handler(signal, HSA_SIGNAL_CONDITION_LT, 2, run, handler));
+    session.submit(HSA_PACKET_TYPE_BARRIER_AND, reached);
+    session.submit(HSA_PACKET_TYPE_BARRIER_AND, held);
+}
+
+// HIP drops its last references on that thread. Each of these calls needs a window.
+void given_back_by_a_handler() {
+    constexpr size_t bytes = 2 << 20;
+    Session session;
+    void *block = session.allocate<void>(session.gpu), *mapped;
+    hsa_amd_vmem_alloc_handle_t handle;
+    hsa_amd_memory_access_desc_t access{HSA_ACCESS_PERMISSION_RW, session.gpu.agent};
+    CHECK(hsa_amd_vmem_handle_create(session.gpu.pool, bytes, MEMORY_TYPE_NONE, 0, &handle));
+    CHECK(hsa_amd_vmem_address_reserve(&mapped, bytes, 0, 0));
+    CHECK(hsa_amd_vmem_map(mapped, bytes, 0, handle, 0));
+    CHECK(hsa_amd_vmem_set_access(mapped, bytes, &access, 1));
+    uint64_t first_kernel = session.kernel;
+    hsa_executable_t second = session.load();
+
+    Range range("work");
+    session.step();
+    session.kernel = first_kernel;
+    call_back(session, [=] { CHECK(hsa_amd_memory_pool_free(block)); });
+    session.step();
+    call_back(session, [=] { CHECK(hsa_executable_destroy(second)); });
+    session.step();
+    call_back(session, [=] {
+        CHECK(hsa_amd_vmem_unmap(mapped, bytes));
+        CHECK(hsa_amd_vmem_address_free(mapped, bytes));
+    });
+    session.step();
+    session.finish();
+
+    uint64_t available;
+    hsa_amd_pointer_info_t info{sizeof info};
+    CHECK(hsa_agent_get_info(session.gpu.agent, (hsa_agent_info_t)HSA_AMD_AGENT_INFO_MEMORY_AVAIL, &available));
+    CHECK(hsa_amd_pointer_info(block, &info, nullptr, nullptr, nullptr));
+    EXPECT_EQ(info.type, HSA_EXT_POINTER_TYPE_UNKNOWN);
+    EXPECT_EQ(hsa_amd_vmem_address_free(mapped, bytes), HSA_STATUS_ERROR_INVALID_ALLOCATION);
+}
+
 // The host writes them during the range, so they must not be rolled back.
 void arguments_in_device_memory() {
     Session session;
@@ -225,6 +284,7 @@ int main(int argc, char **argv) {
         {"steps", steps},
         {"transfers", transfers},
         {"held-by-host", held_by_host},
+        {"given-back-by-a-handler", given_back_by_a_handler},
         {"arguments-in-device-memory", arguments_in_device_memory},
         {"no-argument-size", no_argument_size},
         {"restarted", restarted},

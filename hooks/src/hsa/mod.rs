@@ -17,6 +17,7 @@ mod copy;
 mod counted;
 mod counters;
 mod device;
+mod event_thread;
 mod image;
 mod library;
 mod loader;

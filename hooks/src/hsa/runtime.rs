@@ -7,7 +7,7 @@ use super::memory::Ledger;
 use super::memory::allocation::Locks;
 use super::memory::virtual_memory::Physical;
 use super::signal::Promises;
-use super::{api, newer, table, topology};
+use super::{api, event_thread, newer, table, topology};
 use crate::{guard, process};
 use parking_lot::Mutex;
 use rangereplay_engine::agent::Agent;
@@ -144,6 +144,7 @@ unsafe extern "C" fn on_load(tables: &HsaApiTable, _version: u64, _failed: u64, 
 /// tables, and a later `hsa_init` loads us afresh.
 #[unsafe(export_name = "OnUnload")]
 extern "C" fn on_unload() {
+    event_thread::await_backlog();
     hook(|runtime| {
         let reason = Reason::new(Cause::MemoryChange, "hsa_shut_down");
         runtime.nodes.iter().for_each(|node| drop(node.agent.vacate(&reason)));

@@ -71,6 +71,7 @@ hooks! {
         hsa_amd_vmem_map_fn => virtual_memory::map, Track, "";
         hsa_amd_vmem_set_access_fn => virtual_memory::set_access, Track, "a new alias or a lost right ends the segment";
         hsa_amd_vmem_unmap_fn => virtual_memory::unmap, Track, "ends a segment that holds the memory";
+        hsa_amd_vmem_address_free_fn => virtual_memory::address_free, Pass, "stays in order with the unmapping";
         hsa_amd_vmem_export_shareable_handle_fn => virtual_memory::export, Track, "the memory becomes shared";
         hsa_amd_vmem_import_shareable_handle_fn => virtual_memory::import, Track, "shared memory";
     }

@@ -31,6 +31,10 @@ fn plain_hsa(suite: &mut Suite) {
         run.passes().range("work").is_replayed(2).has("Segment_Count", 2).gives_reason("a wait for the host");
     });
 
+    suite.case_on(Amd, "given-back-by-a-handler", |t| {
+        run_plain(t, "given-back-by-a-handler").passes().range("work").is_replayed(4);
+    });
+
     suite.case_on(Amd, "arguments-in-device-memory", |t| {
         let run = run_plain(t, "arguments-in-device-memory");
         assert!(run.passes().range("work").is_replayed(3).number("Restored_Bytes") <= 2 * 4096);

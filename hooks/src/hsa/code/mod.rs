@@ -7,6 +7,7 @@ pub use object::{Argument, CodeObject, KernelCode, Role};
 
 use super::abi::*;
 use super::api::{self, call, checked};
+use super::event_thread;
 use super::memory::Block;
 use super::runtime::{self, Node, Runtime};
 use crate::collective;
@@ -209,6 +210,14 @@ pub unsafe extern "C" fn freeze(executable: hsa_executable_t, options: *const c_
 }
 
 pub unsafe extern "C" fn destroy(executable: hsa_executable_t) -> hsa_status_t {
+    let is_loaded = |runtime: &Runtime| runtime.kernels.executables.lock().contains_key(&executable.handle);
+    // SAFETY: the program's own call.
+    event_thread::giving_back(is_loaded, move || unsafe { destroy_now(executable) })
+}
+
+/// # Safety
+/// As for `hsa_executable_destroy`.
+unsafe fn destroy_now(executable: hsa_executable_t) -> hsa_status_t {
     const CALL: &str = "hsa_executable_destroy";
     runtime::hook(|runtime| {
         let modules = runtime.kernels.executables.lock().remove(&executable.handle);

@@ -3,6 +3,7 @@
 use super::{Block, Place};
 use crate::hsa::abi::*;
 use crate::hsa::api::{self, call};
+use crate::hsa::event_thread;
 use crate::hsa::library::Caller;
 use crate::hsa::runtime::{self, Runtime};
 use crate::{hip, host_memory};
@@ -37,7 +38,7 @@ pub fn nature_of(runtime: &Runtime, pool: u64) -> (Place, Kind) {
 }
 
 pub fn allocating(runtime: &Runtime, place: Place, bytes: usize) -> Option<Ticket> {
-    place.agent().map(|id| runtime.agent(id).allocating(bytes as u64))
+    place.agent().inspect(|_| event_thread::await_backlog()).map(|id| runtime.agent(id).allocating(bytes as u64))
 }
 
 fn add(runtime: &Runtime, block: Block, call: &str) {
@@ -97,20 +98,34 @@ pub unsafe extern "C" fn region_allocate(region: hsa_region_t, bytes: usize, sta
 /// For any call that takes the block at `start` away.
 pub fn release(call: &'static str, start: *mut c_void, theirs: impl Fn() -> hsa_status_t) -> hsa_status_t {
     runtime::around(theirs, |runtime, theirs| {
-        // HIP's own blocks do not wait for a window: it frees some in callbacks that a drain waits for.
         let _ticket = runtime.ledger.remove(runtime.engine, hip::current_call().unwrap_or(call), Address(start as u64));
         theirs();
     })
 }
 
+/// # Safety
+/// `theirs` frees the block at `start`.
+unsafe fn free(call: &'static str, start: *mut c_void, theirs: unsafe fn(*mut c_void) -> hsa_status_t) -> hsa_status_t {
+    let start = Address(start as u64);
+    let needs_window = |runtime: &Runtime| {
+        let region = runtime.engine.inventory().find(start);
+        region.is_some_and(|region| region.span.start == start && matches!(region.kind, Kind::Device(_)))
+    };
+    event_thread::giving_back(needs_window, move || {
+        let start = start.0 as *mut c_void;
+        // SAFETY: the program's own call.
+        release(call, start, || unsafe { theirs(start) })
+    })
+}
+
 pub unsafe extern "C" fn pool_free(start: *mut c_void) -> hsa_status_t {
     // SAFETY: the program's own call.
-    release("hsa_amd_memory_pool_free", start, || unsafe { call!(amd.hsa_amd_memory_pool_free_fn(start)) })
+    unsafe { free("hsa_amd_memory_pool_free", start, |start| call!(amd.hsa_amd_memory_pool_free_fn(start))) }
 }
 
 pub unsafe extern "C" fn region_free(start: *mut c_void) -> hsa_status_t {
     // SAFETY: the program's own call.
-    release("hsa_memory_free", start, || unsafe { call!(core.hsa_memory_free_fn(start)) })
+    unsafe { free("hsa_memory_free", start, |start| call!(core.hsa_memory_free_fn(start))) }
 }
 
 fn locked(runtime: &Runtime, host: *mut c_void, bytes: usize, device: *mut c_void) {
@@ -203,7 +218,7 @@ pub unsafe extern "C" fn agent_get_info(
         return theirs();
     }
     runtime::around(theirs, |runtime, theirs| {
-        let _ticket = runtime.node(agent).map(|node| node.agent.allocating(u64::MAX));
+        let _ticket = runtime.node(agent).and_then(|node| allocating(runtime, Place::Device(node.id), usize::MAX));
         theirs();
     })
 }

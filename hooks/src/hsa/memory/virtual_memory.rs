@@ -8,6 +8,7 @@ use super::{Block, Place};
 use crate::hip;
 use crate::hsa::abi::*;
 use crate::hsa::api::{self, call};
+use crate::hsa::event_thread;
 use crate::hsa::runtime::{self, Runtime};
 use parking_lot::Mutex;
 use rangereplay_engine::address::{Address, Span};
@@ -130,6 +131,7 @@ pub unsafe extern "C" fn map(
     handle: hsa_amd_vmem_alloc_handle_t,
     flags: u64,
 ) -> hsa_status_t {
+    event_thread::await_backlog();
     // SAFETY: the program's own call.
     runtime::after(unsafe { call!(amd.hsa_amd_vmem_map_fn(start, bytes, offset, handle, flags)) }, |runtime| {
         let span = Span::new(start as u64, bytes as u64);
@@ -197,6 +199,24 @@ fn grant(runtime: &Runtime, block: &Block, right: &hsa_amd_memory_access_desc_t)
 }
 
 pub unsafe extern "C" fn unmap(start: *mut c_void, bytes: usize) -> hsa_status_t {
+    let start = Address(start as u64);
+    let is_mapped = |runtime: &Runtime| runtime.physical.0.lock().mappings.contains_key(&start);
+    // SAFETY: the program's own call.
+    event_thread::giving_back(is_mapped, move || unsafe { unmap_now(start.0 as *mut c_void, bytes) })
+}
+
+/// The runtime refuses addresses that are still mapped, so this follows any unmapping that is left.
+pub unsafe extern "C" fn address_free(start: *mut c_void, bytes: usize) -> hsa_status_t {
+    let start = Address(start as u64);
+    event_thread::await_backlog();
+    // SAFETY: the program's own call.
+    let theirs = move || unsafe { call!(amd.hsa_amd_vmem_address_free_fn(start.0 as *mut c_void, bytes)) };
+    event_thread::giving_back(|_| event_thread::has_backlog(), theirs)
+}
+
+/// # Safety
+/// As for `hsa_amd_vmem_unmap`.
+unsafe fn unmap_now(start: *mut c_void, bytes: usize) -> hsa_status_t {
     let call = hip::current_call().unwrap_or("hsa_amd_vmem_unmap");
     let watch = |runtime: &Runtime, theirs: &dyn Fn() -> hsa_status_t| {
         let blocks = runtime.ledger.overlapping(Span::new(start as u64, bytes as u64));

@@ -9,6 +9,7 @@ mod submit;
 
 use super::abi::*;
 use super::api::{self, call};
+use super::event_thread;
 use super::library::Caller;
 use super::owned::Signal;
 use super::packet::{Packet, Ring, Scope};
@@ -204,6 +205,7 @@ unsafe fn watch(runtime: &Runtime, node: &'static Node, front: *mut hsa_queue_t)
         node.device.queues.0.write().push(queue);
         GpuResult::Ok(())
     };
+    event_thread::find();
     if let Err(error) = register() {
         // A replay could undo what an unseen queue writes.
         runtime.engine.give_up(format!("a queue cannot be watched, so nothing more is replayed: {error}"));
