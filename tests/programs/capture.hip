@@ -7,6 +7,8 @@
 __global__ void step(unsigned *word, unsigned amount) { *word = *word * 3 + amount; }
 extern "C" __global__ void solver_scale(unsigned *word) { *word = 1; }
 __global__ void stamp(long long *time) { *time = clock64(); }
+__global__ void flip_through(unsigned **pointer) { **pointer ^= 1; }
+__global__ void step_disguised(uintptr_t inverted) { *(unsigned *)~inverted += 5; }
 __global__ void greet() { printf("hello\n"); }
 
 // Memory comes and goes between segments, and the range is split by a kernel that runs once.
@@ -51,6 +53,32 @@ static void again() {
     unsigned *word = device_zeros();
     for (int time = 0; time < 2; time++) solver_scale<<<1, 1>>>(word);
     EXPECT_EQ(fetch(word), 1);
+}
+
+// Among so many allocations, a step's writes are looked for where its arguments lead.
+static std::vector<unsigned *> many_words() {
+    std::vector<unsigned *> words(64);
+    for (unsigned *&word : words) word = device_zeros();
+    return words;
+}
+
+// The second flip undoes the first, so only a look between them sees either.
+static void indirect() {
+    std::vector<unsigned *> words = many_words();
+    unsigned **pointer = device_zeros<unsigned *>();
+    Range range("work");
+    step<<<1, 1>>>(words[0], 1);
+    CHECK(hipMemcpy(pointer, &words[1], sizeof *pointer, hipMemcpyHostToDevice));
+    for (int time = 0; time < 2; time++) flip_through<<<1, 1>>>(pointer);
+    step<<<1, 1>>>(words[2], 1);
+}
+
+static void disguised() {
+    std::vector<unsigned *> words = many_words();
+    Range range("work");
+    step_disguised<<<1, 1>>>(~(uintptr_t)words[1]);
+    step<<<1, 1>>>(words[0], 1);
+    step<<<1, 1>>>(words[1], 1);
 }
 
 static void pinned() {
@@ -98,5 +126,5 @@ int main(int argc, char **argv) {
     return run_mode(argc, argv,
                     {{"split", split}, {"unsteady", unsteady}, {"repetitive", repetitive},
                      {"again", again}, {"pinned", pinned}, {"pooled", pooled}, {"every-device", every_device},
-                     {"killed", killed}});
+                     {"killed", killed}, {"indirect", indirect}, {"disguised", disguised}});
 }

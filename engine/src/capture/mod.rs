@@ -3,7 +3,7 @@
 //! | module | job |
 //! | --- | --- |
 //! | `format`, `store`, `reader` | the file |
-//! | `record` | the client that writes each segment |
+//! | `record`, `writes` | the client that writes each segment, and what each step changes |
 //! | [`run`] | memory and code put back in a new process, checked, and handed to the engine |
 
 mod format;
@@ -14,6 +14,7 @@ pub mod run;
 mod store;
 #[cfg(test)]
 mod tests;
+mod writes;
 
 use crate::address::Span;
 pub use format::EXTENSION;

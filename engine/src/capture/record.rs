@@ -1,9 +1,10 @@
 //! Writes a segment to the process's capture file: its entry state, its code, and what each step writes.
 
 use super::Code;
-use super::format::{self, Blob, Contents, Entry, PAGE_CHUNKS, Page, Segment, Step, Target, Writes};
+use super::format::{self, Blob, Contents, Entry, PAGE_CHUNKS, Page, Segment, Step, Target};
 use super::reader::Reader;
 use super::store::Store;
+use super::writes;
 use crate::engine::Engine;
 use crate::gpu::Gpu;
 use crate::operation::{Action, Dispatch, Kernel, Operation};
@@ -176,16 +177,14 @@ impl Recording {
 
     /// Steps through the segment twice: to find what each step writes, then whether it writes the same again.
     fn write_effects(&self, segment: &mut Segment, replay: &mut Replay<'_>) -> Result<(), Reason> {
-        let entry = replay.entry_state()?.entry_digests();
-        let (mut before, mut last_writers) = (Vec::from_iter(entry.iter().map(|(_, digest)| *digest)), HashMap::new());
-        let chunks: Vec<_> = entry.into_iter().map(|(chunk, _)| chunk).collect();
-        replay.after_each(|position, snapshot| {
-            let after = snapshot.link().digests(&chunks)?;
-            let changed = (0..chunks.len()).filter(|&chunk| before[chunk] != after[chunk]);
-            let writes: Writes = changed.map(|chunk| (chunk, Some(after[chunk]))).collect();
+        let chunks: Vec<_> = replay.entry_state()?.entry_digests().into_iter().map(|(chunk, _)| chunk).collect();
+        let mut last_writers = HashMap::new();
+        writes::of_each_step(replay, |position, writes| {
+            if position == 0 {
+                last_writers.clear();
+            }
             last_writers.extend(writes.iter().map(|&(chunk, _)| (chunk, position)));
             segment.steps[position].writes = self.store.document(&writes).map_err(unwritten)?;
-            before = after;
             Ok(())
         })?;
 

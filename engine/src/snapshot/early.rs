@@ -45,6 +45,11 @@ impl Snapshot {
         writes.iter().flat_map(|&span| self.layout.touched_by(span)).collect()
     }
 
+    /// The chunks that `spans` touch, in order.
+    pub fn chunks_in(&self, spans: &[Span]) -> Vec<usize> {
+        merged(self.runs(spans).into_iter())
+    }
+
     fn is_at_risk(&self, chunk: usize) -> bool {
         self.layout.entry[chunk].slot == Slot::Unsaved && self.risk.changed.get(chunk) != Some(&true)
     }

@@ -78,6 +78,9 @@ impl Drop for PinnedBuffer {
     }
 }
 
+/// The bounds of some spans. Every lane searches them, so they lie where it is quick to read them.
+pub struct Targets(DeviceBuffer);
+
 pub struct Link {
     pub allocator: Allocator,
     board: PinnedBuffer,
@@ -179,18 +182,22 @@ impl Link {
         Ok(digests)
     }
 
-    /// For each chunk, one of its words that points into `targets`, or 0. They are sorted and apart.
-    pub fn scan(&mut self, chunks: &[Chunk], targets: &[Span]) -> GpuResult<Vec<u64>> {
-        // Every lane searches the bounds, so they go where it is quick to read them.
+    /// `spans` are sorted and apart.
+    pub fn targets(&mut self, spans: &[Span]) -> GpuResult<Targets> {
         let bounds: Vec<u8> =
-            targets.iter().flat_map(|span| [span.start.0, span.end().0]).flat_map(u64::to_le_bytes).collect();
+            spans.iter().flat_map(|span| [span.start.0, span.end().0]).flat_map(u64::to_le_bytes).collect();
         let table = self.allocator.device(bounds.len() as u64)?;
         for (chunk, bytes) in Chunk::cover(table.span).zip(bounds.chunks(index(CHUNK_BYTES))) {
             let staged = self.stage(bytes)?;
             self.copy(&[(chunk, staged)])?;
         }
+        Ok(Targets(table))
+    }
+
+    /// For each chunk, one of its words that points into `targets`, or 0.
+    pub fn scan(&mut self, chunks: &[Chunk], Targets(table): &Targets) -> GpuResult<Vec<u64>> {
         let mut found = Vec::with_capacity(chunks.len());
-        self.map(OwnKernel::Scan, chunks, [table.span.start.0, targets.len() as u64 * 2], |word| found.push(word))?;
+        self.map(OwnKernel::Scan, chunks, [table.span.start.0, table.span.bytes / 8], |word| found.push(word))?;
         Ok(found)
     }
 

@@ -29,7 +29,7 @@ pub use chunk::{CHUNK_BYTES, Chunk, digest};
 pub use ferry::Ferry;
 use layout::{Layout, Version};
 use link::DeviceBuffer;
-pub use link::Link;
+pub use link::{Link, Targets};
 use parity::Parity;
 pub use restore::RestoreError;
 pub use self_test::self_test;
@@ -105,7 +105,8 @@ impl Snapshot {
     pub fn find_pointers(&mut self, targets: &[Span]) -> GpuResult<Vec<(Arc<Region>, Address)>> {
         self.timed_save(|this| {
             this.link.reserve(this.layout.chunks.len())?;
-            let found = this.link.scan(&this.layout.chunks, targets)?.into_iter().enumerate();
+            let targets = this.link.targets(targets)?;
+            let found = this.link.scan(&this.layout.chunks, &targets)?.into_iter().enumerate();
             let holders = found.filter(|&(_, pointer)| pointer != 0);
             Ok(holders.map(|(chunk, pointer)| (this.layout.region_of(chunk).clone(), Address(pointer))).collect())
         })
@@ -281,6 +282,11 @@ impl Snapshot {
 
     pub fn region_of(&self, chunk: usize) -> &Arc<Region> {
         self.layout.region_of(chunk)
+    }
+
+    pub fn region_at(&self, address: Address) -> Option<Span> {
+        let run = self.layout.touched_by(Span { start: address, bytes: 1 }).next()?;
+        Some(self.region_of(run.start).span)
     }
 
     pub fn span_of(&self, chunk: usize) -> Span {

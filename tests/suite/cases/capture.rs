@@ -194,6 +194,15 @@ fn programs(suite: &mut Suite) {
         run(t).output().exits(0).says("reproduced 1 dispatch bit for bit").says("from dispatch 1, gave varying output");
     });
 
+    for (mode, dispatches) in [("indirect", 4), ("disguised", 3)] {
+        suite.case(&format!("{mode}-writes-belong-to-their-dispatch"), move |t| {
+            capture(t).marked().run(&format!("capture {mode}")).passes();
+            let lines = log(t);
+            assert_eq!(lines.len(), dispatches);
+            lines.iter().for_each(|line| reproduces(t, line));
+        });
+    }
+
     suite.case("zeros-and-repeats-cost-nothing", |t| {
         capture(t).marked().run("capture repetitive").passes();
         let bytes = fs::metadata(file(t)).unwrap().len();

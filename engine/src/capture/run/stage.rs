@@ -2,7 +2,7 @@
 
 use super::relocation::Relocation;
 use super::{Loader, Refusal};
-use crate::address::Span;
+use crate::address::{Granules, Span};
 use crate::agent::Agent;
 use crate::capture::format::{Blob, PAGE_CHUNKS, Segment, Writes};
 use crate::capture::parallel;
@@ -16,31 +16,6 @@ use std::sync::Arc;
 
 /// Both vendors' runtimes carve small allocations out of pages of this size.
 const MAPPED_GRANULE: u64 = 2 << 20;
-
-/// The whole granules that some spans touch.
-pub struct Granules {
-    size: u64,
-    /// In order, with gaps between them.
-    pub spans: Vec<Span>,
-}
-
-impl Granules {
-    pub fn new(size: u64) -> Self {
-        Self { size, spans: Vec::new() }
-    }
-
-    pub fn add(&mut self, spans: impl Iterator<Item = Span>) {
-        let round = |span: Span| (span.start.0 / self.size * self.size, span.end().0.next_multiple_of(self.size));
-        let mut bounds: Vec<_> = std::mem::take(&mut self.spans).into_iter().chain(spans).map(round).collect();
-        bounds.sort_unstable();
-        for (start, end) in bounds {
-            match self.spans.last_mut() {
-                Some(last) if start <= last.end().0 => last.bytes = last.bytes.max(end - last.start.0),
-                _ => self.spans.push(Span::new(start, end - start)),
-            }
-        }
-    }
-}
 
 pub struct Stage<'a> {
     agent: &'static Agent,
@@ -193,17 +168,4 @@ pub fn place(agent: &Agent, span: Span) -> String {
     let bytes =
         if span.bytes == 1 { format!("byte {first}") } else { format!("bytes {first} to {}", first + span.bytes - 1) };
     format!("{bytes} of the {} at {:?} ({})", region.span.bytes, region.span.start, region.origin)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn spans_that_share_or_touch_a_granule_are_mapped_as_one() {
-        let mut granules = Granules::new(100);
-        granules.add([Span::new(510, 1), Span::new(110, 10), Span::new(150, 51)].into_iter());
-        granules.add([Span::new(300, 100)].into_iter());
-        assert_eq!(granules.spans, [Span::new(100, 300), Span::new(500, 100)]);
-    }
 }
