@@ -1,5 +1,6 @@
 //! Keeps our own calls to a runtime out of our hooks, and our panics out of the program.
 
+use rangereplay_engine::signals;
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,6 +22,9 @@ impl Drop for Mark {
     #[inline]
     fn drop(&mut self) {
         INSIDE.set(self.0);
+        if !self.0 {
+            signals::resume();
+        }
     }
 }
 

@@ -2,7 +2,11 @@
 #include "chain.h"
 
 #include <csignal>
+#include <dlfcn.h>
+#include <rangereplay.h>
+#include <string>
 #include <sys/wait.h>
+#include <thread>
 
 extern char **environ;
 
@@ -94,6 +98,28 @@ template <void (*end)(int)> void end_in_a_signal_handler() {
     raise(SIGUSR1);
 }
 
+// The signal comes from outside, in the middle of a replay, as a scheduler's does.
+void save_in_a_signal_handler() {
+    static Chain chain = start();
+    for (int i = 0; i < 500; i++) chain.step();
+    signal(SIGUSR1, [](int) {
+        chain.check();
+        pass();
+        exit(7);
+    });
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    std::thread([] {
+        auto *handshake = RANGEREPLAY_FIND(rangereplay_get_handshake)();
+        while (__atomic_load_n(&handshake->pass, __ATOMIC_SEQ_CST) == 0) {}
+        kill(getpid(), SIGUSR1);
+    }).detach();
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    roctxRangePop();
+    for (;;) pause();
+}
+
 // The handler is registered before the GPU is used, so it runs after ours.
 template <bool launches> void work_in_an_exit_handler() {
     static Chain *chain;
@@ -105,6 +131,34 @@ template <bool launches> void work_in_an_exit_handler() {
     });
     chain = new Chain(start());
     chain->check();
+}
+
+// The memory is enough for several threads to copy.
+void work() {
+    Words model = pattern(4 << 20, 1);
+    unsigned *data = device_zeros(model.size());
+    CHECK(hipMemcpy(data, model.data(), 4 * model.size(), hipMemcpyHostToDevice));
+    Chain chain = start("constructor");
+    roctxRangePop();
+    chain.check();
+    expect_words(data, model);
+}
+
+// The dynamic loader holds its lock meanwhile.
+void work_in_a_constructor() {
+    setenv("WORK", std::to_string((uintptr_t)work).c_str(), 1);
+    EXPECT(dlopen(getenv("LIBRARY"), RTLD_NOW));
+}
+
+#ifdef LIBRARY
+__attribute__((constructor)) static void call_work() { ((void (*)())std::stoull(getenv("WORK")))(); }
+#endif
+
+void raise_in_a_host_function() {
+    hipStream_t stream = new_stream();
+    pass();
+    CHECK(hipLaunchHostFunc(stream, [](void *) { raise(SIGTERM); }, nullptr));
+    CHECK(hipStreamSynchronize(stream));
 }
 
 int main(int argc, char **argv) {
@@ -119,6 +173,9 @@ int main(int argc, char **argv) {
         {"execve", end_by<call_execve>},
         {"kernel-in-an-exit-handler", work_in_an_exit_handler<true>},
         {"memset-in-an-exit-handler", work_in_an_exit_handler<false>},
+        {"constructor", work_in_a_constructor},
+        {"raise-in-a-host-function", raise_in_a_host_function},
+        {"saved-by-a-signal-handler", save_in_a_signal_handler},
         {"failed-exec", failed_exec},
         {"children", children},
         {"fork-before-the-gpu", fork_before_the_gpu},

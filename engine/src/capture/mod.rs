@@ -7,7 +7,6 @@
 //! | [`run`] | memory and code put back in a new process, checked, and handed to the engine |
 
 mod format;
-mod parallel;
 mod reader;
 mod record;
 pub mod run;

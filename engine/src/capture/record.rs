@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 /// One process's capture.
 pub struct Recording {
-    store: Arc<Store>,
+    store: Store,
     newest: Option<Blob>,
     /// What each chunk held when it was last written, so that a segment reads only what has changed.
     chunks: HashMap<u64, Contents>,
@@ -165,7 +165,7 @@ impl Recording {
                 |&(chunk, digest): &(Chunk, u64)| self.chunks.get(&chunk.0).is_none_or(|old| old.digest != digest);
             let (fresh, digests): (Vec<_>, Vec<_>) = chunks.iter().copied().filter(has_data).filter(is_new).unzip();
             ferry.read(snapshot.link(), &fresh, &mut bytes)?;
-            let pieces = self.store.pieces(&mut bytes).map_err(unwritten)?;
+            let pieces = self.store.pieces(bytes.iter().map(Vec::as_slice)).map_err(unwritten)?;
             for ((chunk, digest), piece) in fresh.into_iter().zip(digests).zip(pieces) {
                 self.chunks.insert(chunk.0, Contents { digest, piece });
             }

@@ -1,8 +1,8 @@
 //! Appends blobs to a capture file, each content once. Any thread may add one.
 
 use super::format::{self, Blob, HEADER_BYTES};
-use super::parallel;
 use crate::address::index;
+use crate::parallel;
 use crate::snapshot::CHUNK_BYTES;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -11,7 +11,6 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -27,11 +26,11 @@ pub struct Store {
 
 impl Store {
     /// It holds the program's data, so only its owner may read it.
-    pub fn create(path: &Path) -> io::Result<Arc<Self>> {
+    pub fn create(path: &Path) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
         let store = Self { file, end: (HEADER_BYTES as u64).into(), known: Mutex::default() };
         store.commit(Blob::default())?;
-        Ok(Arc::new(store))
+        Ok(store)
     }
 
     /// Makes `entry`, and all before it, part of the capture whatever then ends the process.
@@ -43,21 +42,13 @@ impl Store {
         self.add(&postcard::to_stdvec(document).map_err(io::Error::other)?, false)
     }
 
-    /// Each is at most a chunk long. They are left as they were.
-    pub fn pieces(self: &Arc<Self>, pieces: &mut Vec<Vec<u8>>) -> io::Result<Vec<Blob>> {
-        let store = self.clone();
-        let blobs: Vec<_>;
-        (blobs, *pieces) =
-            parallel::map(std::mem::take(pieces), move |piece| (store.add(&piece, true), piece)).into_iter().unzip();
-        blobs.into_iter().collect()
+    /// Each is at most a chunk long.
+    pub fn pieces<'a>(&self, pieces: impl Iterator<Item = &'a [u8]>) -> io::Result<Vec<Blob>> {
+        parallel::map(pieces.collect(), |piece| self.add(piece, true)).into_iter().collect()
     }
 
-    pub fn data(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Vec<Blob>> {
-        let mut blobs = Vec::new();
-        for batch in bytes.chunks(format::PAGE_CHUNKS * index(CHUNK_BYTES)) {
-            blobs.extend(self.pieces(&mut batch.chunks(index(CHUNK_BYTES)).map(<[u8]>::to_vec).collect())?);
-        }
-        Ok(blobs)
+    pub fn data(&self, bytes: &[u8]) -> io::Result<Vec<Blob>> {
+        self.pieces(bytes.chunks(index(CHUNK_BYTES)))
     }
 
     pub fn add(&self, contents: &[u8], is_piece: bool) -> io::Result<Blob> {

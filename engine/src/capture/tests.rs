@@ -13,7 +13,6 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::sync::Arc;
 
 const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/capture-1.rrc");
 const START: u64 = 0x7f00_0000_0000;
@@ -22,7 +21,7 @@ const START: u64 = 0x7f00_0000_0000;
 fn sample(change: impl FnOnce(&mut Segment), mut tamper: impl FnMut(&mut Vec<u8>)) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("sample");
-    let store: Arc<Store> = Store::create(&path).unwrap();
+    let store = Store::create(&path).unwrap();
     let mut document = |bytes: postcard::Result<Vec<u8>>| {
         let mut bytes = bytes.unwrap();
         tamper(&mut bytes);

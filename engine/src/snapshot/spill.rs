@@ -8,18 +8,16 @@ use super::chunk::{CHUNK_BYTES, Chunk};
 use super::link::{Link, PinnedBuffer};
 use super::pool::{Pool, footprint};
 use crate::address::{Address, index};
-use crate::background::without_signals;
-use crate::gpu::{GpuError, GpuResult};
+use crate::gpu::GpuResult;
+use crate::parallel;
 use crate::settings::Settings;
 use memmap2::{Advice, MmapMut};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 const MAX_SLAB_BYTES: u64 = 256 << 20;
-/// Threads are started for each buffer's worth, so a large save gets large buffers.
+/// The threads and the GPU wait for each other after each buffer, so a large save gets large ones.
 const MAX_RING_BYTES: u64 = 256 << 20;
-/// Less than this is quicker to copy than to hand to a thread.
-const BYTES_PER_THREAD: usize = 4 << 20;
 
 /// A slab's number in the high half, and an offset into it in the low.
 type Position = u64;
@@ -189,20 +187,7 @@ fn into_slabs<'a>(slabs: &'a mut [Slab], batch: &[(Chunk, Position)], ring: &'a 
     jobs.into_iter().map(pair).collect()
 }
 
-/// Makes `copies`, on other threads if they are large, while `gpu_work` runs on this one.
-fn copy_beside(mut copies: Vec<HostCopy<'_>>, gpu_work: impl FnOnce() -> GpuResult<()>) -> GpuResult<()> {
-    let copy = |share: &mut [HostCopy<'_>]| share.iter_mut().for_each(|(to, from)| to.copy_from_slice(from));
-    let bytes: usize = copies.iter().map(|(_, from)| from.len()).sum();
-    if bytes < BYTES_PER_THREAD {
-        copy(&mut copies);
-        return gpu_work();
-    }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(bytes / BYTES_PER_THREAD);
-    let share = copies.len().div_ceil(threads);
-    std::thread::scope(|scope| {
-        let spawn = |share| std::thread::Builder::new().spawn_scoped(scope, move || copy(share)).map(drop);
-        without_signals(|| copies.chunks_mut(share).try_for_each(spawn))
-            .map_err(|error| GpuError::Failed(error.to_string()))?;
-        gpu_work()
-    })
+/// Makes `copies` while `gpu_work` runs.
+fn copy_beside(copies: Vec<HostCopy<'_>>, gpu_work: impl FnOnce() -> GpuResult<()>) -> GpuResult<()> {
+    parallel::beside(copies, |(to, from)| to.copy_from_slice(from), gpu_work)
 }

@@ -29,6 +29,15 @@ fn endings(suite: &mut Suite) {
         run.program_passes().exits(7).counts_exactly(&[("step", 4)]).range("open").is_replayed(2);
     });
 
+    suite.case("a-signal-handler-sees-no-replay", |t| {
+        let run = t.verify().marked().options("--passes 20").run("lifecycle saved-by-a-signal-handler");
+        run.program_passes().exits(7).range("open").is_replayed(502);
+    });
+
+    suite.case("raise-in-a-host-function", |t| {
+        t.profile().run("lifecycle raise-in-a-host-function").program_passes().exits(143);
+    });
+
     for (mode, is_reported) in [("kernel-in-an-exit-handler", true), ("memset-in-an-exit-handler", false)] {
         suite.case_on(Vendor::Amd, mode, move |t| {
             let run = t.profile().run(&format!("lifecycle {mode}"));
@@ -67,6 +76,13 @@ fn children(suite: &mut Suite) {
 }
 
 fn guests(suite: &mut Suite) {
+    suite.case_on(Vendor::Amd, "a-range-in-a-librarys-constructor", |t| {
+        let library = t.build("programs/lifecycle.hip", &["-shared", "-fPIC", "-DLIBRARY"]);
+        let run =
+            t.profile().marked().options("--device-budget 0").env("LIBRARY", &library).run("lifecycle constructor");
+        assert_eq!(run.passes().range("constructor").is_replayed(2).0.text("Tier"), "host");
+    });
+
     suite.case("a-program-with-no-gpu", |t| {
         let script = "grep -E '^(Threads|SigBlk|SigCgt)' /proc/self/status; ls /proc/self/fd; (exec echo a); exit 5";
         let alone = t.command("sh").args(&["-c", script]).output();

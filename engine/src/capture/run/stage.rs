@@ -5,10 +5,10 @@ use super::{Loader, Refusal};
 use crate::address::{Granules, Span};
 use crate::agent::Agent;
 use crate::capture::format::{Blob, PAGE_CHUNKS, Segment, Writes};
-use crate::capture::parallel;
 use crate::capture::reader::{ReadError, Reader};
 use crate::clock;
 use crate::inventory::Kind;
+use crate::parallel;
 use crate::reason::{Cause, Reason};
 use crate::snapshot::{Chunk, Ferry, Link, digest};
 use std::collections::HashMap;
@@ -118,8 +118,8 @@ impl<'a> Stage<'a> {
                     _ => {}
                 }
             }
-            let (reader, relocation) = (self.reader.clone(), self.relocation.clone());
-            let pieces = parallel::map(pieces, move |piece| {
+            let (reader, relocation) = (&self.reader, &self.relocation);
+            let pieces = parallel::map(pieces, |piece| {
                 let mut bytes = reader.piece(piece)?;
                 relocation.apply(&mut bytes);
                 Ok(bytes)
