@@ -139,6 +139,10 @@ impl Engine {
         self.ranges.is_watched()
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.ranges.is_finished()
+    }
+
     /// A tool gets its answer before the end of its range returns, so its ranges cannot wait.
     fn settle_at_marker(&self, for_tool: bool) {
         for agent in self.agents().into_iter().filter(|agent| for_tool || !agent.postponed.load(SeqCst)) {

@@ -32,7 +32,7 @@ const SPARE_SLOTS: u64 = 4;
 /// How long a launch waits for room, or for another thread to finish writing an earlier packet.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-type ErrorCallback = Option<unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void)>;
+pub type ErrorCallback = Option<unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void)>;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 

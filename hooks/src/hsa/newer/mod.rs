@@ -1,7 +1,10 @@
-//! The calls that ROCm added after 6.3, whose work we cannot see.
+//! The calls that ROCm added after 6.3.
 //!
-//! One that may move data, share memory or make a queue ends the profile before it runs: a later
-//! replay could undo what it writes. Finished ranges are kept, and the program runs on as usual.
+//! [`descriptors`] follows two of them. Any other that may move data, share memory or make a queue
+//! ends the profile before it runs: a later replay could undo what it writes. Finished ranges are
+//! kept, and the program runs on as usual.
+
+mod descriptors;
 
 use super::abi::{AmdExtTable, ApiTableVersion};
 use super::runtime;
@@ -32,6 +35,10 @@ const KNOWN: [(&str, bool); 20] = [
     ("hsa_amd_interop_map_buffer_with_size", false),
 ];
 
+/// Places in [`KNOWN`].
+const BATCH_COPY: usize = 7;
+const QUEUE_CREATE: usize = 15;
+
 /// More integer arguments than any call has. Those that a caller did not pass are read and ignored.
 type Entry = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, OnStack) -> u64;
 
@@ -47,7 +54,21 @@ const STAND_INS: &[Entry] =
 
 static THEIRS: [AtomicUsize; STAND_INS.len()] = [const { AtomicUsize::new(0) }; STAND_INS.len()];
 
-static ENDING: Once = Once::new();
+/// # Safety
+/// `F` is the type of the table's entry at `index`, which [`install`] has replaced.
+unsafe fn theirs<F>(index: usize) -> F {
+    // SAFETY: the caller's promise.
+    unsafe { std::mem::transmute_copy(&THEIRS[index].load(SeqCst)) }
+}
+
+fn end_profile(call: &str) {
+    static ENDING: Once = Once::new();
+    runtime::hook(|runtime| {
+        let problem = || format!("profiling ended at {call}, which rangereplay cannot follow; ROCm 6 does not have it");
+        // A second thread must wait here too, until the last replay is over.
+        ENDING.call_once_force(|_| runtime.engine.give_up(problem()));
+    });
+}
 
 unsafe extern "C" fn stand_in<const INDEX: usize>(
     a: u64,
@@ -58,14 +79,9 @@ unsafe extern "C" fn stand_in<const INDEX: usize>(
     f: u64,
     rest: OnStack,
 ) -> u64 {
-    runtime::hook(|runtime| {
-        let name = KNOWN.get(INDEX).map_or("a call of a newer ROCm", |known| known.0);
-        let problem = || format!("profiling ended at {name}, which rangereplay cannot follow; ROCm 6 does not have it");
-        // A second thread must wait here too, until the last replay is over.
-        ENDING.call_once_force(|_| runtime.engine.give_up(problem()));
-    });
-    // SAFETY: `install` saved the runtime's function there, and these are its caller's arguments.
-    unsafe { std::mem::transmute::<usize, Entry>(THEIRS[INDEX].load(SeqCst))(a, b, c, d, e, f, rest) }
+    end_profile(KNOWN.get(INDEX).map_or("a call of a newer ROCm", |known| known.0));
+    // SAFETY: these are the caller's own arguments.
+    unsafe { theirs::<Entry>(INDEX)(a, b, c, d, e, f, rest) }
 }
 
 /// # Safety
@@ -81,7 +97,12 @@ pub unsafe fn install(table: *mut AmdExtTable) -> Result<(), String> {
     }
     for (index, entry) in newer.iter_mut().enumerate() {
         if *entry != 0 && KNOWN.get(index).is_none_or(|&(_, is_harmless)| !is_harmless) {
-            THEIRS[index].store(std::mem::replace(entry, STAND_INS[index] as usize), SeqCst);
+            let ours = match index {
+                BATCH_COPY => descriptors::batch_copy as *const () as usize,
+                QUEUE_CREATE => descriptors::queue_create as *const () as usize,
+                _ => STAND_INS[index] as usize,
+            };
+            THEIRS[index].store(std::mem::replace(entry, ours), SeqCst);
         }
     }
     Ok(())
@@ -111,8 +132,11 @@ mod tests {
     fn newer_calls_are_caught_and_keep_their_arguments() {
         let entries = installed::<22>().unwrap();
         let is_caught = |index: usize| entries[index] as usize == STAND_INS[index] as usize;
-        assert_eq!([0, 1, 7, 8, 21].map(is_caught), [false, false, true, false, true]);
-        assert!(entries.iter().all(|entry| entry(1, 2, 3, 4, 5, 6, 7, 8, 9) == 123_456_789));
+        assert_eq!([0, 1, 2, 8, 21].map(is_caught), [false, false, true, false, true]);
+        let followed = [BATCH_COPY, QUEUE_CREATE];
+        assert_eq!(followed.map(|index| KNOWN[index].0), ["hsa_amd_memory_async_batch_copy", "hsa_amd_queue_create"]);
+        let mut others = entries.iter().enumerate().filter(|(index, _)| !followed.contains(index));
+        assert!(others.all(|(_, entry)| entry(1, 2, 3, 4, 5, 6, 7, 8, 9) == 123_456_789));
         assert!(installed::<33>().is_err());
     }
 }
