@@ -1,8 +1,9 @@
-"""Times rangereplay beside Nsight Compute, CUPTI and the card's limits, and prints the ratios. See scripts/bench."""
+"""Times rangereplay beside Nsight Compute, CUPTI and the card's limits, and holds each ratio to its bar."""
 
 import contextlib
 import csv
 import os
+import random
 import re
 import signal
 import statistics
@@ -29,6 +30,9 @@ METRICS = [
     "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
 ]
 TIME_LIMIT = 300
+SHORT_RANGES = 6
+# Two processes of one program differ by a per cent or two for their whole lives, so `idle` runs several of each kind.
+COPIES, ROUNDS = 5, 60
 Row = dict[str, str]
 
 
@@ -38,16 +42,20 @@ class Failed(Exception):
 
 @dataclass
 class Run:
-    """What the program printed last under each name, and what the profiler found."""
+    """What the program printed, and what the profiler found."""
 
-    printed: dict[str, float]
     output: str
     last_range: Row = field(default_factory=dict)
     instructions: list[float] = field(default_factory=list)
 
+    def printed(self, name: str) -> list[float]:
+        return [float(line.split()[1]) for line in self.output.splitlines() if line.startswith(f"{name} ")]
+
     @property
     def seconds(self) -> float:
-        return self.printed["seconds"]
+        """The median, leaving out the first of several."""
+        times = self.printed("seconds")
+        return statistics.median(times[1:] or times)
 
     def figure(self, column: str) -> float:
         return float(self.last_range[column])
@@ -68,8 +76,7 @@ def run(*command: object) -> Run:
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode != 0:
         raise Failed(f"{' '.join(words)} gave {process.returncode}:\n{output[-1500:]}")
-    pairs = [line.split() for line in output.splitlines() if line.startswith(("seconds ", "host_mib "))]
-    return Run({name: float(value) for name, value in pairs}, output)
+    return Run(output)
 
 
 def table(folder: Path, name: str) -> list[Row]:
@@ -85,13 +92,19 @@ class Bench:
         self.command, self.scratch = command, scratch
         self.peers = os.environ.get("BENCH_PEERS") != "0"
         self.phase, self.floors = scratch / "phase", scratch / "floors"
-        self.sparse = scratch / "sparse"
+        self.sparse, self.listener = scratch / "sparse", scratch / "listener"
+        self.misses = 0
         self.train = [sys.executable, HERE / "train_step.py"]
         nvcc = ["nvcc", "-O2", "-std=c++17", "-arch=native", "-lcuda"]
         libraries = {self.phase: [], self.sparse: [], self.floors: ["-lcupti", "-lcheckpoint"]}
+        libraries[self.listener] = ["-shared", "-Xcompiler=-fPIC", "-cudart=none", "-lcupti"]
         builds = [subprocess.Popen([*nvcc, HERE / f"{to.name}.cu", "-o", to, *more]) for to, more in libraries.items()]
         if {build.wait() for build in builds} != {0}:
             sys.exit("scripts/bench: nvcc failed")
+
+    def judge(self, bar: str, is_met: bool) -> None:
+        print(f"  {'met' if is_met else 'MISSED'}: {bar}")
+        self.misses += not is_met
 
     def ours(self, per: str, *program: object) -> Run:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -113,44 +126,51 @@ class Bench:
         found.instructions = instructions(rows, "Metric Name", "Metric Value")
         return found
 
-    def versus(self, per: str, *program: object) -> Run:
+    def versus(self, times: float, per: str, *program: object) -> Run:
         mode = "kernel" if per == "dispatch" else "range"
         ours, peer = self.ours(per, *program), self.ncu(mode, *program)
         name = " ".join(Path(str(word)).name for word in program if word != sys.executable)
         line = f"{name}, per {per}: {ours.seconds:.3f} s"
         if peer:
-            line += f"; ncu {mode} replay {peer.seconds:.3f} s, {peer.seconds / ours.seconds:.1f} times as long"
+            line += f"; ncu {mode} replay {peer.seconds:.3f} s, {peer.seconds / ours.seconds:.2f} times as long"
         print(line)
-        phases = [f"{name} {ours.figure(f'{name}_Ns') / 1e6:.1f}" for name in ("Save", "Restore", "Verify", "Pass")]
+        steps = ("Drain", "Save", "Restore", "Verify", "Pass")
+        phases = [f"{name} {ours.figure(f'{name}_Ns') / 1e6:.1f}" for name in steps]
         facts = [f"{name} {ours.last_range[name]}" for name in ("Dispatch_Count", "Segment_Count", "Tier")]
-        print(f"  ms: {', '.join(phases)}; {', '.join(facts)}; host MiB {ours.printed.get('host_mib', '-')}")
+        print(f"  ms: {', '.join(phases)}; {', '.join(facts)}")
+        if peer:
+            self.judge(f"{times} times ncu", peer.seconds >= times * ours.seconds)
         if peer and per == "dispatch":
-            compare_instructions(ours.instructions, peer.instructions)
+            self.judge("instructions within 1% of ncu's", compare_instructions(ours.instructions, peer.instructions))
         return ours
 
     def kernels(self) -> None:
-        self.versus("dispatch", self.phase, 1, 64, 100)
+        self.versus(15, "dispatch", self.phase, 1, 64, 100)
 
     def torch(self) -> None:
-        self.versus("dispatch", *self.train)
+        self.versus(20, "dispatch", *self.train)
 
     def ranges(self) -> None:
-        self.versus("range", self.phase, 1, 64, 100)
-        ours = self.versus("range", self.phase, 16, 64, 100)
+        self.versus(1.3, "range", self.phase, 1, 64, 100, SHORT_RANGES)
+        ours = self.versus(1.3, "range", self.phase, 16, 64, 100, SHORT_RANGES)
         passes, hashed = ours.figure("Pass_Count"), ours.figure("Snapshot_Bytes")
         verify, restore = (ours.figure(f"{name}_Ns") / passes / 1e9 for name in ("Verify", "Restore"))
         limit = 16 * 2**30 / run(self.floors, "read").seconds
         print(f"digest: {hashed / verify / 1e12:.2f} TB/s; the card reads {limit / 1e12:.2f} TB/s")
+        self.judge("2.8 TB/s", hashed / verify >= 2.8e12)
         checkpoint = run(self.floors, "checkpoint", 16).seconds
         print(f"restore and verify: {(restore + verify) * 1e3:.2f} ms a pass; Checkpoint {checkpoint * 1e3:.2f} ms")
+        self.judge("6.5 ms a pass", restore + verify <= 6.5e-3)
         print(f"CUPTI alone, per range: {run(self.floors, 'range', 100, *METRICS).seconds:.3f} s")
 
     def full(self) -> None:
-        self.versus("range", self.phase, 60, 64, 100)
-        print(f"  without us: host MiB {run(self.phase, 60, 64, 100).printed['host_mib']}")
+        ours = self.versus(20, "range", self.phase, 60, 64, 100)
+        extra = ours.printed("host_mib")[0] - run(self.phase, 60, 64, 100).printed("host_mib")[0]
+        self.judge(f"under 1 GiB of extra host memory ({extra:.0f} MiB)", extra < 1024)
 
     def written(self) -> None:
-        self.versus("range", self.phase, 30, 30 * 1024, 3, 1)
+        ours = self.versus(2, "range", self.phase, 30, 30 * 1024, 3, 1)
+        print(f"  host MiB {ours.printed('host_mib')[0]:.0f}")
 
     def brim(self) -> None:
         ours = self.ours("range", self.phase, 78, 64, 100)
@@ -168,24 +188,42 @@ class Bench:
         part = min(kernels, 500)
         alone = run(self.floors, "dispatch", part, *METRICS).seconds * kernels / part
         print(f"{kernels} kernels: {ours.seconds:.3f} s; CUPTI alone {alone:.3f} s; {ours.seconds / alone - 1:+.1%}")
+        self.judge("within 15% of CUPTI alone", ours.seconds <= 1.15 * alone)
 
     def idle(self) -> None:
-        """The step is bound by the host, whose speed wanders, so the two take turns on the same cores."""
-        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[-2:]))
-        profiler = [self.command, "profile", "--marked", "-d", self.scratch / "idle", "--"]
+        """The step is bound by the host, whose speed wanders, so the processes take turns on the same cores."""
+        prefixes = {
+            "native": [],
+            "CUPTI alone": ["env", f"CUDA_INJECTION64_PATH={self.listener}"],
+            "ours": [self.command, "profile", "--marked", "-d", self.scratch / "idle", "--"],
+        }
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        rounds = [dict.fromkeys(prefixes, 0.0) for _ in range(ROUNDS)]
         with contextlib.ExitStack() as stack:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            commands = [["taskset", "-c", cores, *prefix, *self.train, "unmarked"] for prefix in ([], profiler)]
-            both = [stack.enter_context(subprocess.Popen(command, text=True, **pipes)) for command in commands]
-            pairs = [[step(process) for process in both] for _ in range(200)]
-        native, ours = (statistics.median(times) * 1e3 for times in zip(*pairs, strict=True))
-        excess = statistics.median(second / first for first, second in pairs) - 1
-        print(f"a step outside any range: {ours:.2f} ms; native {native:.2f} ms; median of pairs {excess:+.1%}")
+            processes = [
+                (kind, stack.enter_context(subprocess.Popen([*prefix, *self.train, "unmarked"], **pipes)))
+                for kind, prefix in [*prefixes.items()] * COPIES
+            ]
+            for _, process in processes:
+                step(process)
+            for seed, means in enumerate(rounds):
+                for kind, process in random.Random(seed).sample(processes, len(processes)):
+                    # The first step refills the caches that the other processes have used.
+                    step(process)
+                    means[kind] += step(process) / COPIES
+            for _, process in processes:
+                process.kill()
+        excess = {kind: statistics.median(means[kind] / means["native"] - 1 for means in rounds) for kind in prefixes}
+        for kind in prefixes:
+            milliseconds = statistics.median(means[kind] for means in rounds) * 1e3
+            print(f"a step outside any range, {kind}: {milliseconds:.2f} ms, {excess[kind]:+.1%}")
+        self.judge("within 3% of native", excess["ours"] <= 0.03)
 
     def allocations(self) -> None:
         # 100,000 pieces are 1.5 GiB, so the two hold about the same bytes.
         many, few = self.ours("range", self.phase, 1, 64, 100, 2, 100_000), self.ours("range", self.phase, 3, 64, 100)
         print(f"100,000 allocations, per range: {many.seconds:.3f} s; 3 GiB in 3: {few.seconds:.3f} s")
+        self.judge("within 15% of what their bytes cost", many.seconds <= 1.15 * few.seconds)
 
     def capture(self) -> None:
         folder, probe, block = self.scratch / "capture", self.scratch / "probe", os.urandom(2**25)
@@ -210,7 +248,7 @@ def step(process: subprocess.Popen[str]) -> float:
     return float(process.stdout.readline())
 
 
-def compare_instructions(ours: list[float], theirs: list[float]) -> None:
+def compare_instructions(ours: list[float], theirs: list[float]) -> bool:
     if len(ours) != len(theirs):
         raise Failed(f"we counted {len(ours)} kernels and ncu {len(theirs)}")
     gaps = [abs(our - their) / max(their, 1) for our, their in zip(ours, theirs, strict=True)]
@@ -218,6 +256,7 @@ def compare_instructions(ours: list[float], theirs: list[float]) -> None:
     print(f"  instructions: {len(gaps) - len(wide)} of {len(gaps)} kernels within 1% of ncu's; worst {max(gaps):.2%}")
     for number in wide[:10]:
         print(f"    dispatch {number + 1}: {ours[number]:.0f} against {theirs[number]:.0f}")
+    return not wide
 
 
 NAMES = ("kernels", "torch", "ranges", "full", "written", "brim", "floor", "long", "idle", "allocations", "capture")
@@ -239,7 +278,7 @@ def main(command: str, *parts: str) -> int:
             except Failed as failure:
                 print(f"{part} FAILED: {failure}")
                 failures += 1
-    return min(failures, 1)
+    return min(failures + bench.misses, 1)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Trains a 12-layer transformer. Times one marked step or, given `unmarked`, one step for each input line."""
 
+import os
 import sys
 import time
 
@@ -30,6 +31,9 @@ def timed_step(marked: bool) -> float:
 for _ in range(3):
     timed_step(marked=False)
 if sys.argv[1:] == ["unmarked"]:
+    cores = sorted(os.sched_getaffinity(0))[-2:]
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cores)
     for _ in sys.stdin:
         print(f"{timed_step(marked=False):.6f}", flush=True)
 else:

@@ -55,7 +55,14 @@ fn build(workspace: &Path, out: &Path) -> PathBuf {
     // A build folder shared with the outer cargo would wait for ever on its lock.
     cargo.env("CARGO_BUILD_BUILD_DIR", &target_folder);
     if profile == "release" {
-        cargo.arg("--release");
+        // As one unit, the path of a hooked call touches fewer pages, and the program's next call finds none cached.
+        cargo.args([
+            "--release",
+            "--config",
+            "profile.release.lto=true",
+            "--config",
+            "profile.release.codegen-units=1",
+        ]);
     }
     for (package, ..) in LIBRARIES {
         cargo.args(["--package", package]);
