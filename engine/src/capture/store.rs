@@ -44,7 +44,13 @@ impl Store {
 
     /// Each is at most a chunk long.
     pub fn pieces<'a>(&self, pieces: impl Iterator<Item = &'a [u8]>) -> io::Result<Vec<Blob>> {
-        parallel::map(pieces.collect(), |piece| self.add(piece, true)).into_iter().collect()
+        let hashed = parallel::map(pieces.collect(), |piece| (xxh3_128(piece), piece));
+        // Two threads with the same contents would both find them new.
+        let distinct: HashMap<_, _> = hashed.iter().copied().collect();
+        let stored = parallel::map(distinct.into_iter().collect(), |(hash, piece)| self.add_hashed(piece, hash, true));
+        let stored =
+            stored.into_iter().map(|blob| blob.map(|blob| (blob.hash, blob))).collect::<io::Result<HashMap<_, _>>>()?;
+        Ok(hashed.iter().map(|(hash, _)| stored[hash]).collect())
     }
 
     pub fn data(&self, bytes: &[u8]) -> io::Result<Vec<Blob>> {
@@ -52,7 +58,10 @@ impl Store {
     }
 
     pub fn add(&self, contents: &[u8], is_piece: bool) -> io::Result<Blob> {
-        let hash = xxh3_128(contents);
+        self.add_hashed(contents, xxh3_128(contents), is_piece)
+    }
+
+    fn add_hashed(&self, contents: &[u8], hash: u128, is_piece: bool) -> io::Result<Blob> {
         if let Some(&known) = self.known.lock().get(&(hash, is_piece)) {
             return Ok(known);
         }

@@ -95,7 +95,7 @@ fn tiers(suite: &mut Suite) {
 
     // Each simulated GPU belongs to one process.
     suite.case_on(Vendor::Nvidia, "a-neighbours-allocation-wins", |t| {
-        resident(t, "", "neighbour 2 1").passes().counts_exactly(&[("touch", 6)]);
+        t.profile().marked().alone().run("resident neighbour 2 1").passes().counts_exactly(&[("touch", 6)]);
     });
 
     suite.case_on(Vendor::Amd, "the-programs-allocation-wins", |t| {

@@ -1,7 +1,7 @@
 //! Building a command line, and running it with a time limit.
 
 use super::machine::Turn;
-use super::{Case, Run, machine};
+use super::{Case, Run, Vendor, machine};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
@@ -20,12 +20,15 @@ pub struct Invocation<'a> {
     groups: Vec<Vec<String>>,
     csv: bool,
     limit: Duration,
+    alone: bool,
 }
 
 impl<'a> Invocation<'a> {
     pub(super) fn new(case: &'a Case, program: &str) -> Self {
-        let (words, limit) = (vec![program.into()], Duration::from_secs(60));
-        Self { case, words, variables: Vec::new(), softgpu: None, groups: Vec::new(), csv: false, limit }
+        // On a real GPU, each segment may wait for other cases' turns on the counters.
+        let seconds = if machine().vendor == Vendor::Amd { 60 } else { 240 };
+        let (words, limit) = (vec![program.into()], Duration::from_secs(seconds));
+        Self { case, words, variables: Vec::new(), softgpu: None, groups: Vec::new(), csv: false, limit, alone: false }
     }
 
     pub fn args(mut self, words: &[&str]) -> Self {
@@ -77,8 +80,13 @@ impl<'a> Invocation<'a> {
     }
 
     pub fn seconds(mut self, limit: u64) -> Self {
-        self.limit = Duration::from_secs(limit);
+        self.limit = self.limit.max(Duration::from_secs(limit));
         self
+    }
+
+    /// For a command that fills the GPU, which would split other cases' ranges.
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
     }
 
     /// Runs a program of `tests/programs`, given as its name and arguments.
@@ -127,7 +135,7 @@ impl<'a> Invocation<'a> {
         let assignments: String = self.variables.iter().map(|(name, value)| format!("{name}={value} ")).collect();
         fs::write(folder.join("command"), format!("{assignments}{}\n", words.join(" "))).unwrap();
 
-        let turn = machine().take_turn();
+        let turn = machine().take_turn(self.alone);
         let started = Instant::now();
         let own_deadline = started + self.limit;
         let deadline = machine().deadline.map_or(own_deadline, |suite| suite.min(own_deadline));

@@ -70,19 +70,19 @@ impl Machine {
         })
     }
 
-    pub(super) fn take_turn(&self) -> Turn<'_> {
-        let mut taken = self.turns_taken.lock();
-        self.turn_ended.wait_while(&mut taken, |taken| *taken >= self.turns);
-        *taken += 1;
-        Turn(self)
+    pub(super) fn take_turn(&self, alone: bool) -> Turn<'_> {
+        let (mut taken, wanted) = (self.turns_taken.lock(), if alone { self.turns } else { 1 });
+        self.turn_ended.wait_while(&mut taken, |taken| *taken > self.turns - wanted);
+        *taken += wanted;
+        Turn(self, wanted)
     }
 }
 
-pub(super) struct Turn<'a>(&'a Machine);
+pub(super) struct Turn<'a>(&'a Machine, usize);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        *self.0.turns_taken.lock() -= 1;
-        self.0.turn_ended.notify_one();
+        *self.0.turns_taken.lock() -= self.1;
+        self.0.turn_ended.notify_all();
     }
 }
