@@ -6,7 +6,7 @@
 mod gate;
 #[path = "../src/sync.rs"]
 mod sync;
-use rangereplay_engine::{handshake, signals};
+use rangereplay_engine::handshake;
 
 use nix::time::{ClockId, clock_gettime};
 use std::hint::black_box;

@@ -19,6 +19,7 @@ use crate::results::{Caller, RangeId, Record, Tally, Writer};
 use crate::settings::Settings;
 use crate::window::Window;
 use parking_lot::{Mutex, RwLock};
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -32,6 +33,9 @@ pub trait Host: Send + Sync {
 
     /// Who is making the launch that this thread is in. `call` is the back end's name for it.
     fn caller(&self, call: &str) -> Caller;
+
+    /// Until the result is dropped, no signal handler of the program's interrupts a hooked call.
+    fn defer_signals(&self) -> Box<dyn Any>;
 }
 
 pub struct Engine {

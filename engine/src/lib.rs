@@ -5,7 +5,7 @@
 //!
 //! | module | job |
 //! | --- | --- |
-//! | `gate`, `window`, [`signals`] | keep other threads and handlers out while memory is rolled back |
+//! | `gate`, `window` | keep other threads out while memory is rolled back |
 //! | `ranges`, [`filter`] | what is selected, and how it is labelled |
 //! | `recording` | what joins a segment, what ends one, and what runs once |
 //! | `snapshot` | the entry and exit states |
@@ -41,7 +41,6 @@ mod recording;
 pub mod replay;
 pub mod results;
 pub mod settings;
-pub mod signals;
 mod snapshot;
 mod sync;
 mod window;

@@ -22,7 +22,6 @@ pub fn take_number(number: usize) {
 }
 
 pub fn wait<'a, T>(condvar: &Condvar, mut guard: MutexGuard<'a, T>, limit: Duration) -> MutexGuard<'a, T> {
-    crate::signals::defer();
     condvar.wait_for(&mut guard, limit);
     guard
 }

@@ -4,7 +4,6 @@
 use crate::agent::Agent;
 use crate::gate::{Hold, Pass};
 use crate::reason::{Cause, Reason};
-use crate::signals;
 use std::cell::Cell;
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
@@ -25,7 +24,6 @@ impl Window {
     /// If some thread never leaves its call, nothing can be replayed: the agents' segments are
     /// declined instead.
     pub fn take(agents: &[&'static Agent]) -> Result<Self, Reason> {
-        signals::defer();
         loop {
             let wanted = with_peers(agents);
             let holds: Option<Vec<_>> = wanted.iter().map(|&agent| Some((agent, agent.gate.hold()?))).collect();

@@ -1,6 +1,6 @@
 //! Keeps our own calls to a runtime out of our hooks, and our panics out of the program.
 
-use rangereplay_engine::signals;
+use crate::signals;
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,7 +23,7 @@ impl Drop for Mark {
     fn drop(&mut self) {
         INSIDE.set(self.0);
         if !self.0 {
-            signals::resume();
+            signals::deliver_kept();
         }
     }
 }

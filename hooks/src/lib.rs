@@ -22,5 +22,6 @@ pub mod policy;
 mod probe;
 mod process;
 mod run;
+mod signals;
 mod threads;
 mod tool;

@@ -2,10 +2,11 @@
 
 pub use crate::exit::{finish_at_exit, report_if_late};
 use crate::per_process::PerProcess;
-use crate::{callers, guard, threads};
+use crate::{callers, guard, signals, threads};
 use rangereplay_engine::engine::{Engine, Host};
 use rangereplay_engine::results::Caller;
 use rangereplay_engine::settings;
+use std::any::Any;
 use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -102,5 +103,9 @@ impl Host for ThisProcess {
 
     fn caller(&self, call: &str) -> Caller {
         callers::of_this_thread(call)
+    }
+
+    fn defer_signals(&self) -> Box<dyn Any> {
+        Box::new(signals::Deferral::begin())
     }
 }

@@ -6,10 +6,7 @@
 
 use crate::interpose::{Next, find_library};
 use libc::{pthread_attr_t, pthread_t};
-use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rangereplay_engine::address::index;
-use rangereplay_engine::signals::REQUESTS;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -45,7 +42,7 @@ pub fn alone() -> bool {
     if find_library(|library| library.is_one_of(TRANSPORTS).then_some(())).is_some() {
         return false;
     }
-    let me = this_thread();
+    let me = u64::from(nix::unistd::gettid().as_raw().cast_unsigned());
     let is_harmless = |tid: u64| {
         tid == me
             || match Task::read(tid) {
@@ -103,40 +100,13 @@ unsafe extern "C" fn pthread_create(
 ) -> c_int {
     let Some(create) = CREATE.get() else { return libc::EAGAIN };
     let of_runtime = is_in_runtime(routine as u64);
-    // A signal that a window defers would otherwise go to a runtime's thread, where `exit` crashes.
-    let mask = of_runtime.then(|| SigSet::from_iter(REQUESTS).thread_swap_mask(SigmaskHow::SIG_BLOCK));
     // SAFETY: the caller's own arguments.
     let status = unsafe { create(thread, attributes, routine, argument) };
-    let _ = mask.map(|before| before?.thread_set_mask());
     if status == 0 && of_runtime {
         // SAFETY: the call has just filled it in.
         remember(unsafe { *thread });
     }
     status
-}
-
-/// A host function runs on a runtime's thread, and may signal itself there.
-#[unsafe(no_mangle)]
-extern "C" fn raise(number: c_int) -> c_int {
-    let me = this_thread();
-    let is_blocked_by_us = |signal: &Signal| {
-        *signal as c_int == number && RUNTIME_THREADS.iter().any(|known| known.load(Relaxed) % (1 << TID_BITS) == me)
-    };
-    let mask = REQUESTS
-        .into_iter()
-        .find(is_blocked_by_us)
-        .map(|it| SigSet::from(it).thread_swap_mask(SigmaskHow::SIG_UNBLOCK));
-    // SAFETY: this is what `raise` is defined as, and the thread is alive.
-    let error = unsafe { libc::pthread_kill(libc::pthread_self(), number) };
-    let _ = mask.map(|before| before?.thread_set_mask());
-    if error != 0 {
-        Errno::set_raw(error);
-    }
-    -c_int::from(error != 0)
-}
-
-fn this_thread() -> u64 {
-    nix::unistd::gettid().as_raw().cast_unsigned().into()
 }
 
 fn is_in_runtime(routine: u64) -> bool {

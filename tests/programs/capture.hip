@@ -8,6 +8,7 @@ __global__ void step(unsigned *word, unsigned amount) { *word = *word * 3 + amou
 extern "C" __global__ void solver_scale(unsigned *word) { *word = 1; }
 __global__ void stamp(long long *time) { *time = clock64(); }
 __global__ void flip_through(unsigned **pointer) { **pointer ^= 1; }
+__global__ void flip_from_one(unsigned *words) { words[1] ^= 1; }
 __global__ void step_disguised(uintptr_t inverted) { *(unsigned *)~inverted += 5; }
 __global__ void greet() { printf("hello\n"); }
 
@@ -70,7 +71,7 @@ static void indirect() {
     step<<<1, 1>>>(words[0], 1);
     CHECK(hipMemcpy(pointer, &words[1], sizeof *pointer, hipMemcpyHostToDevice));
     for (int time = 0; time < 2; time++) flip_through<<<1, 1>>>(pointer);
-    step<<<1, 1>>>(words[2], 1);
+    for (int time = 0; time < 2; time++) flip_from_one<<<1, 1>>>(words[2] - 1);
 }
 
 static void disguised() {

@@ -99,14 +99,18 @@ template <void (*end)(int)> void end_in_a_signal_handler() {
 }
 
 // The signal comes from outside, in the middle of a replay, as a scheduler's does.
-void save_in_a_signal_handler() {
+template <int flags> void save_in_a_signal_handler() {
     static Chain chain = start();
     for (int i = 0; i < 500; i++) chain.step();
-    signal(SIGUSR1, [](int) {
+    struct sigaction action{};
+    action.sa_flags = flags;
+    action.sa_sigaction = [](int, siginfo_t *details, void *) {
+        EXPECT(!(flags & SA_SIGINFO) || (details->si_code == SI_USER && details->si_pid == getpid()));
         chain.check();
         pass();
         exit(7);
-    });
+    };
+    sigaction(SIGUSR1, &action, nullptr);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
@@ -118,6 +122,14 @@ void save_in_a_signal_handler() {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     roctxRangePop();
     for (;;) pause();
+}
+
+void keeps_its_handlers() {
+    void (*handler)(int) = [](int) {};
+    signal(SIGINT, handler);
+    start("finished");
+    roctxRangePop();
+    EXPECT(signal(SIGINT, SIG_DFL) == handler && signal(SIGTERM, SIG_DFL) == SIG_DFL);
 }
 
 // The handler is registered before the GPU is used, so it runs after ours.
@@ -154,13 +166,6 @@ void work_in_a_constructor() {
 __attribute__((constructor)) static void call_work() { ((void (*)())std::stoull(getenv("WORK")))(); }
 #endif
 
-void raise_in_a_host_function() {
-    hipStream_t stream = new_stream();
-    pass();
-    CHECK(hipLaunchHostFunc(stream, [](void *) { raise(SIGTERM); }, nullptr));
-    CHECK(hipStreamSynchronize(stream));
-}
-
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"exit", end_by<call_exit>},
@@ -174,8 +179,9 @@ int main(int argc, char **argv) {
         {"kernel-in-an-exit-handler", work_in_an_exit_handler<true>},
         {"memset-in-an-exit-handler", work_in_an_exit_handler<false>},
         {"constructor", work_in_a_constructor},
-        {"raise-in-a-host-function", raise_in_a_host_function},
-        {"saved-by-a-signal-handler", save_in_a_signal_handler},
+        {"saved-by-a-plain-handler", save_in_a_signal_handler<0>},
+        {"saved-by-a-one-shot-handler", save_in_a_signal_handler<int(SA_SIGINFO | SA_RESETHAND)>},
+        {"keeps-its-handlers", keeps_its_handlers},
         {"failed-exec", failed_exec},
         {"children", children},
         {"fork-before-the-gpu", fork_before_the_gpu},

@@ -241,6 +241,25 @@ void given_back_by_a_handler() {
     EXPECT_EQ(hsa_amd_vmem_address_free(mapped, bytes), HSA_STATUS_ERROR_INVALID_ALLOCATION);
 }
 
+// What a handler gives back is there for it to take again.
+void reused_by_a_handler() {
+    constexpr size_t bytes = 160 << 20;
+    Session session;
+    void *block;
+    CHECK(hsa_amd_memory_pool_allocate(session.gpu.pool, bytes, 0, &block));
+    hsa_barrier_and_packet_t ended{};
+    ended.completion_signal = new_signal(1);
+    call_back(session, [&] {
+        CHECK(hsa_amd_memory_pool_free(block));
+        CHECK(hsa_amd_memory_pool_allocate(session.gpu.pool, bytes, 0, &block));
+        CHECK(hsa_amd_memory_pool_free(block));
+    });
+    session.submit(HSA_PACKET_TYPE_BARRIER_AND, ended);
+    wait_for(ended.completion_signal);
+    Range range("work");
+    session.step();
+}
+
 // The host writes them during the range, so they must not be rolled back.
 void arguments_in_device_memory() {
     Session session;
@@ -285,6 +304,7 @@ int main(int argc, char **argv) {
         {"transfers", transfers},
         {"held-by-host", held_by_host},
         {"given-back-by-a-handler", given_back_by_a_handler},
+        {"reused-by-a-handler", reused_by_a_handler},
         {"arguments-in-device-memory", arguments_in_device_memory},
         {"no-argument-size", no_argument_size},
         {"restarted", restarted},

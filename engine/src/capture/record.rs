@@ -40,8 +40,8 @@ impl Recording {
             replay.run()?;
         }
         match &mut *engine.capture.lock() {
-            Some(recording) => recording.write(replay),
-            none => none.insert(Self::create(engine, folder).map_err(unwritten)?).write(replay),
+            Some(recording) => recording.write(engine, replay),
+            none => none.insert(Self::create(engine, folder).map_err(unwritten)?).write(engine, replay),
         }
     }
 
@@ -63,7 +63,7 @@ impl Recording {
         }
     }
 
-    fn write(&mut self, replay: &mut Replay<'_>) -> Result<(), Reason> {
+    fn write(&mut self, engine: &Engine, replay: &mut Replay<'_>) -> Result<(), Reason> {
         let (gpu, operations) = (replay.gpu(), replay.operations());
         let selections = || operations.iter().filter_map(Operation::selected).map(|(_, selection)| selection);
         let range = selections().next().and_then(|first| Some(first.labels.ranges.first()?.name.clone()));
@@ -73,7 +73,7 @@ impl Recording {
             return Err(unwritten("its code objects and uploads are over 2 GiB"));
         }
         self.write_memory(&mut segment, replay.entry_state()?)?;
-        self.write_effects(&mut segment, replay)?;
+        self.write_effects(engine, &mut segment, replay)?;
 
         let info = gpu.info();
         let (vendor, architecture) = (info.vendor.clone(), info.architecture.clone());
@@ -176,10 +176,10 @@ impl Recording {
     }
 
     /// Steps through the segment twice: to find what each step writes, then whether it writes the same again.
-    fn write_effects(&self, segment: &mut Segment, replay: &mut Replay<'_>) -> Result<(), Reason> {
+    fn write_effects(&self, engine: &Engine, segment: &mut Segment, replay: &mut Replay<'_>) -> Result<(), Reason> {
         let chunks: Vec<_> = replay.entry_state()?.entry_digests().into_iter().map(|(chunk, _)| chunk).collect();
         let mut last_writers = HashMap::new();
-        writes::of_each_step(replay, |position, writes| {
+        writes::of_each_step(replay, engine.inventory(), |position, writes| {
             if position == 0 {
                 last_writers.clear();
             }

@@ -106,6 +106,7 @@ impl Agent {
             record.window = Interval::since(start);
             (record, stuck_row)
         };
+        let _deferred = self.engine.host.defer_signals();
         HANDSHAKE.window_open.fetch_add(1, SeqCst);
         if labels.chosen {
             let (mut record, mut stuck_row) = replay_for(&JobClient, operations);

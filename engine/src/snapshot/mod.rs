@@ -209,7 +209,7 @@ impl Snapshot {
     }
 
     fn save(&mut self, numbers: &[usize]) -> GpuResult<Vec<Slot>> {
-        let chunks = self.layout.select(numbers.iter().copied());
+        let chunks = self.select(numbers);
         let slots = self.vault.save(&mut self.link, &chunks)?;
         self.cost.saved_bytes += total_bytes(&chunks);
         self.cost.tier = slots.iter().map(|&slot| self.vault.tier(slot)).fold(self.cost.tier, Tier::max);
@@ -248,8 +248,8 @@ impl Snapshot {
         self.sweep.run(&mut self.link, &self.layout)
     }
 
-    fn digests_of(&mut self, numbers: &[usize]) -> GpuResult<Vec<u64>> {
-        let chunks = self.layout.select(numbers.iter().copied());
+    pub fn digests_of(&mut self, numbers: &[usize]) -> GpuResult<Vec<u64>> {
+        let chunks = self.select(numbers);
         self.cost.hashed_bytes += total_bytes(&chunks);
         self.link.digests(&chunks)
     }
@@ -284,9 +284,8 @@ impl Snapshot {
         self.layout.region_of(chunk)
     }
 
-    pub fn region_at(&self, address: Address) -> Option<Span> {
-        let run = self.layout.touched_by(Span { start: address, bytes: 1 }).next()?;
-        Some(self.region_of(run.start).span)
+    pub fn select(&self, numbers: &[usize]) -> Vec<Chunk> {
+        self.layout.select(numbers.iter().copied())
     }
 
     pub fn span_of(&self, chunk: usize) -> Span {

@@ -40,6 +40,12 @@ thread_local! {
     static PENDING: RefCell<ManuallyDrop<Option<Pending>>> = const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
+/// Whether this thread is between the two callbacks of a call.
+#[inline]
+pub fn holds_ticket() -> bool {
+    PENDING.with(|pending| pending.try_borrow().map_or(true, |pending| pending.is_some()))
+}
+
 /// A driver call that is about to run.
 pub struct Call {
     pub engine: &'static Engine,
@@ -226,14 +232,14 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
         let before = |engine| {
             let call = Call { engine, row: &route.row, context: data.context, per_thread: route.per_thread };
             // SAFETY: the row was found by this callback's name, so these are its parameters.
-            unsafe { (route.row.handler)(&call, data.functionParams) }
+            if let pending @ Some(_) = unsafe { (route.row.handler)(&call, data.functionParams) } {
+                *kept = 1;
+                PENDING.set(ManuallyDrop::new(pending));
+            }
         };
         // The driver's calls to itself need no second ticket.
-        if PENDING.with_borrow(|pending| pending.is_none())
-            && let Some(pending @ Some(_)) = process::hook(before)
-        {
-            *kept = 1;
-            PENDING.set(ManuallyDrop::new(pending));
+        if !holds_ticket() {
+            process::hook(before);
         }
     } else if *kept != 0
         && !guard::is_inside()

@@ -30,6 +30,7 @@ mod workspace;
 
 use crate::process;
 use crate::run::Held;
+pub use callbacks::holds_ticket;
 use libraries::{call, query};
 use rangereplay_engine::capture::run::Loader;
 use rangereplay_engine::gpu::{Gpu, GpuResult};

@@ -69,15 +69,24 @@ fn serve() {
     std::iter::from_fn(next).for_each(|call| _ = call());
 }
 
-pub fn has_backlog() -> bool {
+/// Makes a call after those that are left, which the event thread does not wait for.
+pub fn in_order(hooked_call: impl FnOnce() -> hsa_status_t + Send + 'static) -> hsa_status_t {
+    if !IS_EVENT_THREAD.get() {
+        await_backlog();
+    }
+    giving_back(|_| has_backlog(), hooked_call)
+}
+
+fn has_backlog() -> bool {
     BACKLOG.peek().is_some_and(|backlog| backlog.lock().is_served)
 }
 
 /// For a call that may need what was given back. Hold no ticket.
 pub fn await_backlog() {
     // The backlog may be waiting for the window that a tool's callback runs in.
-    if has_backlog() && !IS_EVENT_THREAD.get() && !in_callback() {
-        let limit = process::engine().map_or(AT_EXIT, |engine| engine.settings().wait_limit);
+    if has_backlog() && !in_callback() {
+        // If this is the event thread, a drain that waits for it has to time out first.
+        let limit = process::engine().map_or(AT_EXIT, |engine| engine.settings().wait_limit * 3);
         let _ = Deadline::after(limit).wait(|| !has_backlog());
     }
 }

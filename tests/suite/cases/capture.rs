@@ -194,7 +194,7 @@ fn programs(suite: &mut Suite) {
         run(t).output().exits(0).says("reproduced 1 dispatch bit for bit").says("from dispatch 1, gave varying output");
     });
 
-    for (mode, dispatches) in [("indirect", 4), ("disguised", 3)] {
+    for (mode, dispatches) in [("indirect", 5), ("disguised", 3)] {
         suite.case(&format!("{mode}-writes-belong-to-their-dispatch"), move |t| {
             capture(t).marked().run(&format!("capture {mode}")).passes();
             let lines = log(t);

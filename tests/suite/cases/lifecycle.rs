@@ -29,13 +29,15 @@ fn endings(suite: &mut Suite) {
         run.program_passes().exits(7).counts_exactly(&[("step", 4)]).range("open").is_replayed(2);
     });
 
-    suite.case("a-signal-handler-sees-no-replay", |t| {
-        let run = t.verify().marked().options("--passes 20").run("lifecycle saved-by-a-signal-handler");
-        run.program_passes().exits(7).range("open").is_replayed(502);
-    });
+    for mode in ["saved-by-a-plain-handler", "saved-by-a-one-shot-handler"] {
+        suite.case(mode, move |t| {
+            let run = t.verify().marked().options("--passes 20").run(&format!("lifecycle {mode}"));
+            run.program_passes().exits(7).range("open").is_replayed(502);
+        });
+    }
 
-    suite.case("raise-in-a-host-function", |t| {
-        t.profile().run("lifecycle raise-in-a-host-function").program_passes().exits(143);
+    suite.case("keeps-its-handlers", |t| {
+        t.profile().marked().run("lifecycle keeps-its-handlers").passes().range("finished").is_replayed(2);
     });
 
     for (mode, is_reported) in [("kernel-in-an-exit-handler", true), ("memset-in-an-exit-handler", false)] {

@@ -13,7 +13,7 @@ pub fn cases(suite: &mut Suite) {
 
 fn run_plain(t: &Case, mode: &str) -> Run {
     let code = t.build("programs/plain-hsa.hip", &["--cuda-device-only", "--no-gpu-bundle-output"]);
-    t.profile().marked().run_command(&[&t.program("plain-hsa"), mode, &code])
+    t.profile().marked().options("--softgpu-memory 256MiB").run_command(&[&t.program("plain-hsa"), mode, &code])
 }
 
 fn plain_hsa(suite: &mut Suite) {
@@ -31,9 +31,9 @@ fn plain_hsa(suite: &mut Suite) {
         run.passes().range("work").is_replayed(2).has("Segment_Count", 2).gives_reason("a wait for the host");
     });
 
-    suite.case_on(Amd, "given-back-by-a-handler", |t| {
-        run_plain(t, "given-back-by-a-handler").passes().range("work").is_replayed(4);
-    });
+    for (mode, steps) in [("given-back-by-a-handler", 4), ("reused-by-a-handler", 1)] {
+        suite.case_on(Amd, mode, move |t| _ = run_plain(t, mode).passes().range("work").is_replayed(steps));
+    }
 
     suite.case_on(Amd, "arguments-in-device-memory", |t| {
         let run = run_plain(t, "arguments-in-device-memory");

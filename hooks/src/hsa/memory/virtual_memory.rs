@@ -208,10 +208,8 @@ pub unsafe extern "C" fn unmap(start: *mut c_void, bytes: usize) -> hsa_status_t
 /// The runtime refuses addresses that are still mapped, so this follows any unmapping that is left.
 pub unsafe extern "C" fn address_free(start: *mut c_void, bytes: usize) -> hsa_status_t {
     let start = Address(start as u64);
-    event_thread::await_backlog();
     // SAFETY: the program's own call.
-    let theirs = move || unsafe { call!(amd.hsa_amd_vmem_address_free_fn(start.0 as *mut c_void, bytes)) };
-    event_thread::giving_back(|_| event_thread::has_backlog(), theirs)
+    event_thread::in_order(move || unsafe { call!(amd.hsa_amd_vmem_address_free_fn(start.0 as *mut c_void, bytes)) })
 }
 
 /// # Safety

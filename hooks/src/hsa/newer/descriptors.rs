@@ -80,7 +80,7 @@ pub unsafe extern "C" fn queue_create(agent: hsa_agent_t, list: *mut QueueDescri
         let descriptors = || (0..count as usize).filter(|_| !list.is_null()).map(|number| list.add(number));
         // The program writes a copy engine's ring itself, and nothing can be put in between.
         if !descriptors().all(|each| (*each).version == VERSION && (*each).engine == COMPUTE_ENGINE) {
-            end_profile("hsa_amd_queue_create, for a queue that is not a compute queue");
+            end_profile("hsa_amd_queue_create, with another engine than compute or a newer descriptor");
         }
         let is_watched = runtime::hook(|runtime| !runtime.engine.is_finished() && runtime.node(agent).is_some());
         if is_watched != Some(true) {
