@@ -97,7 +97,7 @@ impl Agent {
     pub fn submit(&'static self, call: &str, describe: impl FnOnce() -> Vec<Work>) -> Ticket {
         let pass = self.gate.enter();
         if self.is_recording() || self.engine.ranges.is_watched() {
-            self.admit(pass, call, describe())
+            out_of_line(|| self.admit(pass, call, describe()))
         } else {
             Ticket::new(pass)
         }
@@ -230,7 +230,7 @@ pub struct Ticket {
 impl Ticket {
     #[inline]
     pub(crate) fn new(pass: Pass<'static>) -> Self {
-        Self { pass: Some(pass), ..Self::default() }
+        Self { pass: Some(pass), other_passes: Vec::new(), admission: None }
     }
 
     pub(crate) fn from_window(window: Result<Window, Reason>, agents: &[&'static Agent]) -> Self {
@@ -261,16 +261,28 @@ impl Ticket {
     /// Says that the work has reached the GPU. This may replay it.
     #[inline]
     pub fn commit(self) {
-        let Self { pass, other_passes, admission } = self;
-        if let Some((agent, admission)) = admission {
-            let settle_now = agent.commit(*admission);
-            drop((pass, other_passes));
-            if settle_now {
-                agent.limit_patience(Patience::Short);
-                drop(Window::quiesce(&[agent], None));
-            }
+        if self.admission.is_some() {
+            out_of_line(|| self.commit_admission());
         }
     }
+
+    fn commit_admission(self) {
+        let Self { pass, other_passes, admission: Some((agent, admission)) } = self else { return };
+        let settle_now = agent.commit(*admission);
+        drop((pass, other_passes));
+        if settle_now {
+            agent.limit_patience(Patience::Short);
+            drop(Window::quiesce(&[agent], None));
+        }
+    }
+}
+
+/// Keeps code away from the path of a call that nobody is watching. The program runs so much
+/// between two calls that this path costs what its cache lines and pages do.
+#[cold]
+#[inline(never)]
+pub fn out_of_line<T>(rare: impl FnOnce() -> T) -> T {
+    rare()
 }
 
 fn enter_all(agents: &[&'static Agent]) -> Vec<Pass<'static>> {

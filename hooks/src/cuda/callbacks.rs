@@ -8,7 +8,7 @@ use super::table::{self, Row};
 use super::{calls, code, images};
 use crate::{guard, process};
 use parking_lot::Mutex;
-use rangereplay_engine::agent::Ticket;
+use rangereplay_engine::agent::{Ticket, out_of_line};
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::reason::Reason;
 use std::cell::RefCell;
@@ -78,10 +78,12 @@ impl Call {
     }
 
     /// Where work on this stream runs. `None` if it does not run now, but is captured into a graph.
+    #[inline]
     pub fn target(&self, given: CUstream) -> Option<(&'static Device, CUstream)> {
         self.locate(given).filter(|&(device, stream)| !(device.gpu.is_capturing() && is_captured(stream)))
     }
 
+    #[inline]
     pub fn locate(&self, given: CUstream) -> Option<(&'static Device, CUstream)> {
         let stream = self.stream(given);
         let mut context = self.context;
@@ -113,7 +115,7 @@ impl Pending {
     }
 
     pub fn submitting(ticket: Ticket, device: &'static Device, stream: CUstream) -> Self {
-        Self { ticket, submits_to: Some((device, stream)), ..Self::default() }
+        Self { ticket, submits_to: Some((device, stream)), launches: None, on_success: None, at_last: None }
     }
 
     pub fn launching(self, function: CUfunction) -> Self {
@@ -133,11 +135,13 @@ impl Pending {
     fn finish(self, succeeded: bool) {
         if succeeded {
             if let Some((device, stream)) = self.submits_to {
-                calls::capture::note_submission(device, stream);
+                if device.gpu.is_capturing() {
+                    out_of_line(|| calls::capture::note_submission(device, stream));
+                }
                 // Even outside any range, a kernel that uses the heap must be noticed. By now its
                 // module has been loaded.
                 if let Some(function) = self.launches.filter(|_| code::heap_is_called()) {
-                    let _ = device.function(function);
+                    out_of_line(|| drop(device.function(function)));
                 }
             }
             self.on_success.into_iter().for_each(|action| action());
@@ -212,7 +216,9 @@ unsafe extern "C" fn on_callback(
         match domain {
             CUPTI_CB_DOMAIN_DRIVER_API => on_driver_call(id, &*data.cast()),
             // Not `hook`: a module may be loaded by a call of our own, and must still be known.
-            CUPTI_CB_DOMAIN_RESOURCE => drop(process::with_engine(|engine| on_resource(engine, id, &*data.cast()))),
+            CUPTI_CB_DOMAIN_RESOURCE => {
+                out_of_line(|| _ = process::with_engine(|engine| on_resource(engine, id, &*data.cast())))
+            }
             _ => {}
         }
     }
@@ -226,9 +232,6 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
     if data.callbackSite == CUPTI_API_ENTER {
         *kept = 0;
         let Some(route) = ROUTES.get().and_then(|routes| routes.get(id as usize)?.as_ref()) else { return };
-        if process::engine().is_none() && route.row.hook.name.contains("Launch") && !guard::is_inside() {
-            process::report_if_late();
-        }
         let before = |engine| {
             let call = Call { engine, row: &route.row, context: data.context, per_thread: route.per_thread };
             // SAFETY: the row was found by this callback's name, so these are its parameters.
@@ -238,8 +241,8 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
             }
         };
         // The driver's calls to itself need no second ticket.
-        if !holds_ticket() {
-            process::hook(before);
+        if !holds_ticket() && process::hook(before).is_none() && !guard::is_inside() {
+            out_of_line(|| route.row.hook.name.contains("Launch").then(process::report_if_late));
         }
     } else if *kept != 0
         && !guard::is_inside()
