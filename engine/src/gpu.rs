@@ -117,10 +117,6 @@ pub trait Gpu: Send + Sync {
 
     /// Gives up that reservation and its memory, if that can be done now.
     fn release_counters(&self) {}
-
-    /// Some calls matter only to recorded work, and listening for them may slow the program. This
-    /// is called with true as each segment opens, and with false once it has been replayed.
-    fn listen_closely(&self, _on: bool) {}
 }
 
 /// An agent's number in the outputs: its topology node on AMD, its device ordinal on NVIDIA.

@@ -122,7 +122,6 @@ impl Agent {
                             recorder.segments_opened += 1;
                             recorder.segment = Some(segment);
                             self.recording.store(true, SeqCst);
-                            self.gpu.listen_closely(true);
                             Ok(uploads)
                         }
                         Err(reason) if peer_is_recording && reason.cause == Cause::PeerMemory => {

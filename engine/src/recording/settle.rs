@@ -34,7 +34,6 @@ impl Agent {
     fn keep_for_next(&'static self, snapshot: Snapshot) {
         self.recorder.lock().spare.get_or_insert(snapshot);
         self.claim_memory(false);
-        self.gpu.listen_closely(false);
     }
 
     /// Gives up the open segment. Nothing has been rolled back, so this needs no window.

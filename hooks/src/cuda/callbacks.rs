@@ -7,7 +7,6 @@ use super::libraries::{call, check_cupti, load_cupti, text};
 use super::table::{self, Row};
 use super::{calls, code, images};
 use crate::{guard, process};
-use parking_lot::Mutex;
 use rangereplay_engine::agent::{Ticket, out_of_line};
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::reason::Reason;
@@ -31,9 +30,6 @@ struct Route {
 
 /// By callback id.
 static ROUTES: OnceLock<Vec<Option<Route>>> = OnceLock::new();
-
-/// CUPTI's handle for us, and the calls that are heard only while there is a segment.
-static SUBSCRIBER: OnceLock<(usize, Vec<CUpti_CallbackId>)> = OnceLock::new();
 
 thread_local! {
     /// Between a call's two callbacks. It has no destructor, so that it outlives exit handlers.
@@ -154,6 +150,8 @@ impl Pending {
 }
 
 /// Only the calls in the table are subscribed to: most of a framework's driver calls are queries.
+/// They stay on for good. A call that began unheard could land in a window, and one that is
+/// switched off while it runs gets no second callback, and so would keep its ticket.
 pub fn subscribe() -> Result<(), String> {
     let cupti = load_cupti()?;
     let name_of = |id| {
@@ -174,12 +172,7 @@ pub fn subscribe() -> Result<(), String> {
     let mut subscriber = null_mut();
     // SAFETY: the callback has the type that CUPTI expects, and this library is never unloaded.
     check_cupti("cuptiSubscribe", unsafe { cupti.cuptiSubscribe(&raw mut subscriber, Some(on_callback), null_mut()) })?;
-    let ids = |need_a_segment: bool| {
-        let is_meant = move |route: &Route| route.row.needs_a_segment() == need_a_segment;
-        (0..).zip(routes).filter(move |(_, route)| route.as_ref().is_some_and(is_meant)).map(|(id, _)| id)
-    };
-    SUBSCRIBER.get_or_init(|| (subscriber as usize, ids(true).collect()));
-    let calls = ids(false).map(|id| (CUPTI_CB_DOMAIN_DRIVER_API, id));
+    let calls = (0..).zip(routes).filter(|(_, route)| route.is_some()).map(|(id, _)| (CUPTI_CB_DOMAIN_DRIVER_API, id));
     let resources = [
         CUPTI_CBID_RESOURCE_MODULE_LOADED,
         CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING,
@@ -189,20 +182,6 @@ pub fn subscribe() -> Result<(), String> {
         // SAFETY: the subscriber is the one that was just made.
         check_cupti("cuptiEnableCallback", unsafe { cupti.cuptiEnableCallback(1, subscriber, domain, id) })
     })
-}
-
-/// A call that is heard costs the program half a microsecond, even if nothing is done for it.
-pub fn listen_closely(on: bool) {
-    static SEGMENTS: Mutex<usize> = Mutex::new(0);
-    let Some(((subscriber, ids), cupti)) = SUBSCRIBER.get().and_then(|ours| Some((ours, load_cupti().ok()?))) else {
-        return;
-    };
-    let mut segments = SEGMENTS.lock();
-    *segments = if on { *segments + 1 } else { segments.saturating_sub(1) };
-    for &id in ids.iter().filter(|_| *segments == usize::from(on)) {
-        // SAFETY: we never unsubscribe, and the id is one that CUPTI has named.
-        unsafe { cupti.cuptiEnableCallback(on.into(), *subscriber as _, CUPTI_CB_DOMAIN_DRIVER_API, id) };
-    }
 }
 
 unsafe extern "C" fn on_callback(

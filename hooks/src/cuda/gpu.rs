@@ -1,7 +1,6 @@
 //! One CUDA device as the engine's [`Gpu`].
 
 use super::abi::*;
-use super::callbacks;
 use super::calls::capture::Captures;
 use super::counters::{self, Session};
 use super::libraries::{call, query, text};
@@ -253,10 +252,6 @@ impl Gpu for CudaGpu {
 
     fn plan(&self, request: &CounterRequest) -> Result<Arc<dyn Plan>, CounterError> {
         guard::inside(|| counters::plan(self, request))
-    }
-
-    fn listen_closely(&self, on: bool) {
-        callbacks::listen_closely(on);
     }
 
     fn keeps_counters(&self) -> bool {

@@ -40,17 +40,6 @@ const SUBMITTING_PREFIXES: [&str; 10] = [
     "cuGraphicsUnmap",
 ];
 
-/// Calls by these names are heard only while there is a segment. They write no memory, so one that
-/// began unheard can cost a segment its counters, but never the program its result.
-const CLOSE_SUFFIXES: [&str; 6] =
-    ["Synchronize", "Synchronize_v2", "Query", "WaitEvent", "FuncSetAttribute", "KernelSetAttribute"];
-
-impl Row {
-    pub fn needs_a_segment(&self) -> bool {
-        CLOSE_SUFFIXES.iter().any(|suffix| self.hook.name.ends_with(suffix))
-    }
-}
-
 /// `names: policy, "note", handler`. A handler that takes parameters names their type.
 macro_rules! rows {
     ($($($name:ident)|+: $policy:expr, $note:literal, |$call:pat_param $(, $p:ident: $parameters:ty)?| $handler:expr;)*) => {
@@ -190,14 +179,6 @@ pub fn find(name: &str) -> Option<Row> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn calls_that_touch_memory_are_always_heard() {
-        let rows = HOOKS.iter().filter_map(|hook| find(hook.name)).filter(Row::needs_a_segment);
-        let (fences, others): (Vec<_>, Vec<_>) = rows.map(|row| row.hook).partition(|hook| hook.policy == Pass);
-        assert!(fences.iter().all(|hook| hook.note.starts_with("orders streams")));
-        assert_eq!(Vec::from_iter(others.iter().map(|hook| hook.name)), ["cuFuncSetAttribute", "cuKernelSetAttribute"]);
-    }
 
     #[test]
     fn a_submitting_call_with_no_row_runs_once() {
