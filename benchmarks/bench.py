@@ -31,6 +31,8 @@ METRICS = [
 ]
 TIME_LIMIT = 300
 SHORT_RANGES = 6
+# Where a range takes ncu tens of seconds, its start-up hardly shows.
+ONE_RANGE = [1]
 # Two processes of one program differ by a per cent or two for their whole lives, so `idle` runs several of each kind.
 COPIES, ROUNDS = 5, 60
 Row = dict[str, str]
@@ -126,9 +128,9 @@ class Bench:
         found.instructions = instructions(rows, "Metric Name", "Metric Value")
         return found
 
-    def versus(self, times: float, per: str, *program: object) -> Run:
+    def versus(self, times: float, per: str, *program: object, peer_ranges: Iterable[int] = ()) -> Run:
         mode = "kernel" if per == "dispatch" else "range"
-        ours, peer = self.ours(per, *program), self.ncu(mode, *program)
+        ours, peer = self.ours(per, *program), self.ncu(mode, *program, *peer_ranges)
         name = " ".join(Path(str(word)).name for word in program if word != sys.executable)
         line = f"{name}, per {per}: {ours.seconds:.3f} s"
         if peer:
@@ -141,11 +143,12 @@ class Bench:
         if peer:
             self.judge(f"{times} times ncu", peer.seconds >= times * ours.seconds)
         if peer and per == "dispatch":
-            self.judge("instructions within 1% of ncu's", compare_instructions(ours.instructions, peer.instructions))
+            counted = ours.instructions[-int(ours.figure("Dispatch_Count")) :]
+            self.judge("instructions within 1% of ncu's", compare_instructions(counted, peer.instructions))
         return ours
 
     def kernels(self) -> None:
-        self.versus(15, "dispatch", self.phase, 1, 64, 100)
+        self.versus(15, "dispatch", self.phase, 1, 64, 100, peer_ranges=ONE_RANGE)
 
     def torch(self) -> None:
         self.versus(20, "dispatch", *self.train)
@@ -164,7 +167,7 @@ class Bench:
         print(f"CUPTI alone, per range: {run(self.floors, 'range', 100, *METRICS).seconds:.3f} s")
 
     def full(self) -> None:
-        ours = self.versus(20, "range", self.phase, 60, 64, 100)
+        ours = self.versus(20, "range", self.phase, 60, 64, 100, peer_ranges=ONE_RANGE)
         extra = ours.printed("host_mib")[0] - run(self.phase, 60, 64, 100).printed("host_mib")[0]
         self.judge(f"under 1 GiB of extra host memory ({extra:.0f} MiB)", extra < 1024)
 
