@@ -2,7 +2,7 @@
 //!
 //! It is preloaded into every process of a command's tree, so it lives by a guest's rules:
 //! - Nothing runs until a GPU runtime, a marker or a tool calls in, but for a few symbol look-ups.
-//! - No panic leaves an export, and no signal handler is installed.
+//! - No panic leaves an export, and no signal is handled that the program does not handle.
 //! - Global state is never freed, and no thread-local has a destructor: hooks are called during
 //!   and after exit.
 //! - After `fork`, a flag is checked before any lock.
