@@ -101,7 +101,9 @@ impl Writer {
     pub fn flush(&self) {
         let (done, wait) = bounded(1);
         self.0.lock().post(Message::Flush(done));
-        let _ = wait.recv_timeout(DISK_LIMIT);
+        if wait.recv_timeout(DISK_LIMIT).is_err_and(|error| error.is_timeout()) {
+            *self.0.lock() = State::Closed;
+        }
     }
 }
 
@@ -113,6 +115,8 @@ impl State {
         let write = move || {
             if let Err(error) = write_file(&folder, process, records, &receiver) {
                 let _ = writeln!(io::stderr(), "rangereplay: results in {} are incomplete: {error}", folder.display());
+                // A channel keeps what is queued after its receiver has gone, and a flush would wait on.
+                receiver.iter().for_each(drop);
             }
         };
         let thread = without_signals(|| std::thread::Builder::new().name("rangereplay".into()).spawn(write));
@@ -168,5 +172,22 @@ fn this_process(settings: &Settings) -> Process {
         per: settings.per,
         cache: settings.cache,
         compared: settings.compare,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Instant;
+
+    #[test]
+    fn a_flush_that_is_queued_when_the_file_fails_returns() {
+        let settings = Settings { results: Some("/dev/null/results".into()), ..Settings::default() };
+        for _ in 0..5 {
+            let (writer, start) = (Writer::new(&settings), Instant::now());
+            writer.open();
+            writer.flush();
+            assert!(start.elapsed() < DISK_LIMIT);
+        }
     }
 }
