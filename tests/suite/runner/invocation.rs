@@ -1,7 +1,7 @@
 //! Building a command line, and running it with a time limit.
 
 use super::machine::Turn;
-use super::{Case, Run, Vendor, machine};
+use super::{Case, Run, machine};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
@@ -25,9 +25,7 @@ pub struct Invocation<'a> {
 
 impl<'a> Invocation<'a> {
     pub(super) fn new(case: &'a Case, program: &str) -> Self {
-        // On a real GPU, each segment may wait for other cases' turns on the counters.
-        let seconds = if machine().vendor == Vendor::Amd { 60 } else { 240 };
-        let (words, limit) = (vec![program.into()], Duration::from_secs(seconds));
+        let (words, limit) = (vec![program.into()], Duration::from_secs(60));
         Self { case, words, variables: Vec::new(), softgpu: None, groups: Vec::new(), csv: false, limit, alone: false }
     }
 
@@ -80,7 +78,7 @@ impl<'a> Invocation<'a> {
     }
 
     pub fn seconds(mut self, limit: u64) -> Self {
-        self.limit = self.limit.max(Duration::from_secs(limit));
+        self.limit = Duration::from_secs(limit);
         self
     }
 
