@@ -2,6 +2,13 @@
 
 use crate::{sync, window};
 use nix::sys::signal::{SigSet, SigmaskHow};
+use std::io;
+use std::thread::{Builder, JoinHandle};
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    without_signals(|| Builder::new().name("rangereplay".into()).spawn(work))
+}
 
 /// Runs `spawn` with every signal blocked. New threads inherit that, so the program's signals keep
 /// going to the program's threads.

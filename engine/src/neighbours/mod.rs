@@ -10,7 +10,7 @@
 mod claim;
 
 use crate::agent::Agent;
-use crate::background::without_signals;
+use crate::background;
 use crate::faults::FAULTS;
 use crate::reason::{Cause, Reason};
 use crate::window::Window;
@@ -98,8 +98,7 @@ impl Agent {
         if memory.is_some() {
             self.neighbours.watcher.get_or_init(|| {
                 // Without it, requests are still answered at this process's next segment or exit.
-                let _ =
-                    without_signals(|| std::thread::Builder::new().name("rangereplay".into()).spawn(|| self.watch()));
+                let _ = background::spawn(|| self.watch());
             });
         }
     }

@@ -1,7 +1,7 @@
 //! Appends records to the process's result file, off the program's threads.
 
 use super::{EXTENSION, HEADER_BYTES, MAGIC, PREFIX_BYTES, Process, Record, VERSION};
-use crate::background::without_signals;
+use crate::background;
 use crate::clock;
 use crate::settings::{Job, Settings};
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -119,8 +119,7 @@ impl State {
                 receiver.iter().for_each(drop);
             }
         };
-        let thread = without_signals(|| std::thread::Builder::new().name("rangereplay".into()).spawn(write));
-        *self = if thread.is_ok() { Self::Open(sender) } else { Self::Closed };
+        *self = if background::spawn(write).is_ok() { Self::Open(sender) } else { Self::Closed };
     }
 
     fn post(&mut self, message: Message) {

@@ -11,13 +11,12 @@ use super::wait::Deadline;
 use crate::per_process::PerProcess;
 use crate::process;
 use parking_lot::Mutex;
-use rangereplay_engine::background::without_signals;
-use rangereplay_engine::in_callback;
+use rangereplay_engine::{background, in_callback};
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::ptr;
 use std::time::Duration;
-use std::{ptr, thread};
 
 /// Once profiling has ended no window opens, so the calls that are left take no longer than this.
 const AT_EXIT: Duration = Duration::from_secs(2);
@@ -50,8 +49,7 @@ pub fn giving_back(
 ) -> hsa_status_t {
     if IS_EVENT_THREAD.get() && runtime::hook(is_valid) == Some(true) {
         let mut backlog = BACKLOG.get().lock();
-        let spawn = || thread::Builder::new().name("rangereplay".into()).spawn(serve);
-        if backlog.is_served || without_signals(spawn).is_ok() {
+        if backlog.is_served || background::spawn(serve).is_ok() {
             backlog.is_served = true;
             backlog.calls.push_back(Box::new(hooked_call));
             return HSA_STATUS_SUCCESS;

@@ -6,12 +6,12 @@ use crate::hsa::owned::{HostBuffer, Signal};
 use crate::hsa::packet::{NO_SIGNAL, Packet, Ring, Scope};
 use crate::hsa::wait::Deadline;
 use rangereplay_engine::address::Address;
-use rangereplay_engine::background::without_signals;
+use rangereplay_engine::background;
 use rangereplay_engine::gpu::{GpuError, GpuResult, Pinned};
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 const RING_PACKETS: u32 = 4096;
 
@@ -104,7 +104,7 @@ impl Batch {
             // SAFETY: the queue is ours, and is only destroyed after this.
             unsafe { call!(core.hsa_queue_inactivate_fn(lane.ring.raw())) };
         }
-        without_signals(|| thread::Builder::new().name("rangereplay".into()).spawn(|| drop(self))).ok()
+        background::spawn(|| drop(self)).ok()
     }
 
     pub fn queue_address(&self, lane: usize) -> Address {
