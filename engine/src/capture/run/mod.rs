@@ -69,7 +69,7 @@ pub struct Signature {
 /// What a request comes to, known before any runtime starts.
 pub struct Plan<'a> {
     request: &'a Request,
-    reader: Arc<Reader>,
+    reader: Reader,
     entries: Vec<Entry>,
     reservations: Vec<Span>,
 }
@@ -84,7 +84,7 @@ struct Site<'a> {
 impl<'a> Plan<'a> {
     pub fn new(request: &'a Request) -> Result<Self, Refusal> {
         let file = std::fs::File::open(&request.file).map_err(|error| Refusal::Unreadable(error.to_string()))?;
-        let reader = Arc::new(Reader::new(file)?);
+        let reader = Reader::new(file)?;
         let mut entries = reader.entries()?;
         if let Some(id) = request.dispatch {
             entries.retain(|entry| entry.dispatches.contains(&id));
@@ -131,7 +131,7 @@ impl<'a> Plan<'a> {
         for &loader in &chosen {
             if let btree_map::Entry::Vacant(place) = sites.entry(loader.info().id) {
                 let agent = engine.add_agent(loader.gpu());
-                let stage = Stage::new(agent, loader, self.reader.clone())?;
+                let stage = Stage::new(agent, loader, &self.reader)?;
                 place.insert(Site { agent, modules: Modules::new(agent, loader), stage });
             }
         }

@@ -84,7 +84,7 @@ impl<'a> Modules<'a> {
 pub struct Rebuilt {
     /// One for each step.
     pub operations: Vec<Operation>,
-    pub relocation: Arc<Relocation>,
+    pub relocation: Relocation,
     /// For each of the segment's modules, its place in [`Modules`].
     modules: Vec<usize>,
 }
@@ -110,7 +110,7 @@ impl Rebuilt {
         // A pointer just past the end belongs to what ends there, unless something else starts there.
         let starts: HashSet<Address> = segment.regions.iter().map(|region| region.span.start).collect();
         moves.iter_mut().for_each(|(span, _)| span.bytes += u64::from(!starts.contains(&span.end())));
-        let relocation = Arc::new(Relocation::new(moves));
+        let relocation = Relocation::new(moves);
 
         let moved = |side: Pitched| Pitched { start: relocation.address(side.start), ..side };
         let mut operations = Vec::new();

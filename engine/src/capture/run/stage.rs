@@ -12,7 +12,6 @@ use crate::parallel;
 use crate::reason::{Cause, Reason};
 use crate::snapshot::{Chunk, Ferry, Link, digest};
 use std::collections::HashMap;
-use std::sync::Arc;
 
 /// Both vendors' runtimes carve small allocations out of pages of this size.
 const MAPPED_GRANULE: u64 = 2 << 20;
@@ -20,11 +19,11 @@ const MAPPED_GRANULE: u64 = 2 << 20;
 pub struct Stage<'a> {
     agent: &'static Agent,
     loader: &'a dyn Loader,
-    reader: Arc<Reader>,
+    reader: &'a Reader,
     link: Link,
     ferry: Ferry,
     mapped: Vec<Span>,
-    relocation: Arc<Relocation>,
+    relocation: Relocation,
     /// Whether memory may hold pointers that another segment's relocation left as they were.
     relocation_changed: bool,
     /// At their addresses in this process.
@@ -34,7 +33,7 @@ pub struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(agent: &'static Agent, loader: &'a dyn Loader, reader: Arc<Reader>) -> Result<Self, Refusal> {
+    pub fn new(agent: &'static Agent, loader: &'a dyn Loader, reader: &'a Reader) -> Result<Self, Refusal> {
         Ok(Self {
             agent,
             loader,
@@ -42,7 +41,7 @@ impl<'a> Stage<'a> {
             link: Link::new(agent.gpu.clone(), agent.engine.settings.wait_limit)?,
             ferry: Ferry::default(),
             mapped: Vec::new(),
-            relocation: Arc::default(),
+            relocation: Relocation::default(),
             relocation_changed: false,
             chunks: Vec::new(),
             expected: Vec::new(),
@@ -71,7 +70,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Maps the segment's memory, and makes it the engine's whole inventory.
-    pub fn arrange(&mut self, segment: &Segment, relocation: Arc<Relocation>) -> Result<(), Refusal> {
+    pub fn arrange(&mut self, segment: &Segment, relocation: Relocation) -> Result<(), Refusal> {
         let spans = segment.regions.iter().map(|region| region.span);
         let mut granules = Granules::new(MAPPED_GRANULE);
         granules.add(spans.clone().filter(|span| relocation.moved(span.start).is_none()));
@@ -118,7 +117,7 @@ impl<'a> Stage<'a> {
                     _ => {}
                 }
             }
-            let (reader, relocation) = (&self.reader, &self.relocation);
+            let (reader, relocation) = (self.reader, &self.relocation);
             let pieces = parallel::map(pieces, |piece| {
                 let mut bytes = reader.piece(piece)?;
                 relocation.apply(&mut bytes);
