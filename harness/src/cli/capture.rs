@@ -1,6 +1,8 @@
 //! The arguments of `capture` and `run`.
 
-use super::options::{CounterOptions, OutputOptions, ReplayOptions, SelectionOptions, SoftGpuOptions, choice};
+use super::options::{
+    CounterOptions, OutputOptions, ReplayOptions, RowOptions, SelectionOptions, SoftGpuOptions, choice,
+};
 use super::{ProgramArguments, output, output_if_asked};
 use crate::exit::Exit;
 use crate::session::Session;
@@ -9,7 +11,7 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, ValueHint};
 use rangereplay_engine::capture::run::{ElementType, Replacement, Request, Tolerance};
 use rangereplay_engine::counting::CounterRequest;
-use rangereplay_engine::settings::{Job, Per, Settings};
+use rangereplay_engine::settings::{Job, Settings};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -55,9 +57,8 @@ pub struct Run {
     /// The difference to accept on top of that
     #[arg(long, value_name = "X", group = "bounds", value_parser = bound)]
     atol: Option<f64>,
-    /// One row of counters for each dispatch, or for each range with its streams overlapping
-    #[arg(long, value_name = "WHAT", default_value = "dispatch", ignore_case = true, value_parser = choice(&[("dispatch", Per::Dispatch), ("range", Per::Range)]))]
-    per: Per,
+    #[command(flatten)]
+    rows: RowOptions,
     #[command(flatten)]
     counters: CounterOptions,
     #[command(flatten)]
@@ -99,7 +100,7 @@ impl Run {
         } else {
             (Job::Profile(counters), Some(output(self.output)))
         };
-        let settings = Settings { job, per: self.per, marked: true, ..self.replay.settings()? };
+        let settings = Settings { job, per: self.rows.per, marked: true, ..self.replay.settings()? };
         run::Run { request, settings, softgpu: self.softgpu.softgpu(), output, mentions }.run()
     }
 }

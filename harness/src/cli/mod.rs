@@ -15,7 +15,7 @@ use crate::{doctor, launch, probe, run};
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, ValueHint};
 use clap_complete::Shell;
-use options::{CounterOptions, OutputOptions, ReplayOptions, SelectionOptions, SoftGpuOptions, choice};
+use options::{CounterOptions, OutputOptions, ReplayOptions, RowOptions, SelectionOptions, SoftGpuOptions};
 use rangereplay_engine::settings::{Job, Per, ReplayMode, Settings};
 use rangereplay_export::runs::Launched;
 use rangereplay_export::{Destination, Format};
@@ -69,9 +69,8 @@ struct Profile {
     program: ProgramArguments,
     #[command(flatten)]
     counters: CounterOptions,
-    /// One row of counters for each dispatch, or for each range with its streams overlapping
-    #[arg(long, value_name = "WHAT", default_value = "dispatch", ignore_case = true, value_parser = choice(&[("dispatch", Per::Dispatch), ("range", Per::Range)]))]
-    per: Per,
+    #[command(flatten)]
+    rows: RowOptions,
     /// Add each dispatch's Source and Parent_Api: the library that launched it, and the call that the program made
     #[arg(long)]
     callers: bool,
@@ -194,8 +193,12 @@ impl Command {
 impl Profile {
     fn session(self) -> Result<Session> {
         let job = Job::Profile(self.counters.request()?);
-        let settings =
-            self.selection.apply(Settings { job, per: self.per, callers: self.callers, ..self.replay.settings()? })?;
+        let settings = self.selection.apply(Settings {
+            job,
+            per: self.rows.per,
+            callers: self.callers,
+            ..self.replay.settings()?
+        })?;
         if settings.per == Per::Range && settings.mode == ReplayMode::Kernel {
             return Err(Exit::Usage.because("--per range needs whole ranges; leave out --replay-mode kernel"));
         }

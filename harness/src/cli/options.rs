@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueHint};
 use rangereplay_engine::counting::CounterRequest;
 use rangereplay_engine::kernel_names::KernelNames;
-use rangereplay_engine::settings::{Budgets, CacheControl, ReplayMode, Settings};
+use rangereplay_engine::settings::{Budgets, CacheControl, Per, ReplayMode, Settings};
 use rangereplay_export::{Format, Pattern};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -80,6 +80,13 @@ impl FromArgMatches for Groups {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|groups| *self = groups)
     }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct RowOptions {
+    /// One row of counters for each dispatch, or for each range with its streams overlapping
+    #[arg(long, value_name = "WHAT", default_value = "dispatch", ignore_case = true, value_parser = choice(&[("dispatch", Per::Dispatch), ("range", Per::Range)]))]
+    pub per: Per,
 }
 
 #[derive(Args, Clone, Debug)]
