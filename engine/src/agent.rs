@@ -93,14 +93,21 @@ impl Agent {
 
     /// For a call that submits work. `describe` runs only if someone is watching, and lists the
     /// work in an order in which it could execute. Commit the ticket if the call succeeds.
-    #[inline]
     pub fn submit(&'static self, call: &str, describe: impl FnOnce() -> Vec<Work>) -> Ticket {
         let pass = self.gate.enter();
-        if self.is_recording() || self.engine.ranges.is_watched() {
-            out_of_line(|| self.admit(pass, call, describe()))
-        } else {
-            Ticket::new(pass)
-        }
+        if self.is_watched() { self.admit(pass, call, describe()) } else { Ticket::new(pass) }
+    }
+
+    /// Serves in place of a ticket, if no work would be recorded and no snapshot is in its way.
+    /// It neither waits nor panics.
+    #[inline]
+    pub fn enter_unwatched(&'static self) -> Option<Pass<'static>> {
+        self.gate.try_enter().filter(|_| !self.is_watched() && !self.holds_memory())
+    }
+
+    #[inline]
+    fn is_watched(&self) -> bool {
+        self.is_recording() || self.engine.ranges.is_watched()
     }
 
     /// For a call that is not replayed. The segment before it is replayed first.
@@ -109,7 +116,6 @@ impl Agent {
     }
 
     /// For a call that only has to wait for the window.
-    #[inline]
     pub fn hold(&'static self) -> Ticket {
         Ticket::new(self.gate.enter())
     }
@@ -228,7 +234,6 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    #[inline]
     pub(crate) fn new(pass: Pass<'static>) -> Self {
         Self { pass: Some(pass), other_passes: Vec::new(), admission: None }
     }
@@ -259,14 +264,7 @@ impl Ticket {
     }
 
     /// Says that the work has reached the GPU. This may replay it.
-    #[inline]
     pub fn commit(self) {
-        if self.admission.is_some() {
-            out_of_line(|| self.commit_admission());
-        }
-    }
-
-    fn commit_admission(self) {
         let Self { pass, other_passes, admission: Some((agent, admission)) } = self else { return };
         let settle_now = agent.commit(*admission);
         drop((pass, other_passes));
@@ -275,14 +273,6 @@ impl Ticket {
             drop(Window::quiesce(&[agent], None));
         }
     }
-}
-
-/// Keeps code away from the path of a call that nobody is watching. The program runs so much
-/// between two calls that this path costs what its cache lines and pages do.
-#[cold]
-#[inline(never)]
-pub fn out_of_line<T>(rare: impl FnOnce() -> T) -> T {
-    rare()
 }
 
 fn enter_all(agents: &[&'static Agent]) -> Vec<Pass<'static>> {

@@ -59,6 +59,11 @@ pub struct Hold<'a> {
     turn: u64,
 }
 
+#[inline]
+fn own_lane() -> usize {
+    thread_number() % LANES
+}
+
 impl Gate {
     pub fn new(limit: Duration, enforced: bool) -> Self {
         Self {
@@ -73,30 +78,32 @@ impl Gate {
 
     #[inline]
     pub fn enter(&self) -> Pass<'_> {
+        self.try_enter().unwrap_or_else(|| self.enter_after_hold())
+    }
+
+    /// `None` if [`Gate::enter`] would wait.
+    #[inline]
+    pub fn try_enter(&self) -> Option<Pass<'_>> {
         let pass = self.admit();
         // Either this load sees the gate closed, or the closing thread sees the count.
-        if self.closed.load(SeqCst) { self.enter_after_hold(pass) } else { pass }
+        (!self.closed.load(SeqCst)).then_some(pass)
     }
 
     #[inline]
     fn admit(&self) -> Pass<'_> {
-        let lane = thread_number() % LANES;
+        let lane = own_lane();
         self.inside[lane].0.fetch_add(1, SeqCst);
         Pass { gate: self, lane }
     }
 
     #[cold]
-    fn enter_after_hold<'a>(&'a self, early: Pass<'a>) -> Pass<'a> {
+    fn enter_after_hold(&self) -> Pass<'_> {
         HANDSHAKE.launches_started.fetch_add(1, Relaxed);
-        if !self.enforced {
-            return early;
-        }
-        let lane = early.lane;
-        drop(early);
         let mut state = self.state.lock();
-        if !state.held {
+        if !state.held || !self.enforced {
             return self.admit();
         }
+        let lane = own_lane();
         // The end of the hold counts this thread in, so that the next hold cannot overtake it.
         state.waiting[lane] += 1;
         let next = state.turn + 1;

@@ -26,7 +26,7 @@ pub mod counting;
 pub mod engine;
 mod faults;
 pub mod filter;
-mod gate;
+pub mod gate;
 pub mod gpu;
 pub mod handshake;
 pub mod inventory;

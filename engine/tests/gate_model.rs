@@ -61,6 +61,10 @@ impl Agent {
 
     fn submit(&self) {
         let _pass = self.gate.enter();
+        self.work();
+    }
+
+    fn work(&self) {
         assert!(self.word.fetch_add(1, SeqCst) < 100, "a submission saw rolled-back memory");
     }
 
@@ -94,6 +98,17 @@ fn submitters_and_windows(enforced: bool) {
 #[test]
 fn no_submission_overlaps_a_window() {
     check(|| submitters_and_windows(true));
+}
+
+#[test]
+fn nor_does_one_that_only_tries_the_gate() {
+    check(|| {
+        let tries_first: fn(&Agent) = |agent| match agent.gate.try_enter() {
+            Some(_pass) => agent.work(),
+            None => agent.submit(),
+        };
+        assert_eq!(run(&Agent::new(true), &[tries_first, tries_first, Agent::replay, Agent::replay]), 2);
+    });
 }
 
 #[test]

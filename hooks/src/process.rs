@@ -25,7 +25,7 @@ struct Started {
 /// `None` means that every call is to pass straight through.
 #[inline]
 pub fn engine() -> Option<&'static Engine> {
-    if PASSING_THROUGH.load(Relaxed) {
+    if is_passing_through() {
         return None;
     }
     STARTED.get().get_or_init(start).as_ref().map(|started| started.engine)
@@ -57,6 +57,11 @@ pub(crate) fn running() -> Option<&'static Engine> {
     started().filter(|started| started.pid == std::process::id()).map(|started| started.engine)
 }
 
+#[inline]
+pub fn is_passing_through() -> bool {
+    PASSING_THROUGH.load(Relaxed)
+}
+
 pub(crate) fn pass_through() {
     PASSING_THROUGH.store(true, Relaxed);
 }
@@ -70,7 +75,7 @@ pub(crate) fn forked() {
 }
 
 fn started() -> Option<&'static Started> {
-    STARTED.peek().filter(|_| !PASSING_THROUGH.load(Relaxed))?.get()?.as_ref()
+    STARTED.peek().filter(|_| !is_passing_through())?.get()?.as_ref()
 }
 
 #[cold]

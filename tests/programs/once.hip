@@ -118,6 +118,19 @@ void device_heap() {
     reader.check();
 }
 
+// The launch that allocates is the one that loads its code, and nobody is watching it.
+void heap_before_the_range() {
+    unsigned **block = device_zeros<unsigned *>();
+    allocate<<<1, 64>>>(block);
+    {
+        Range range("work");
+        step<<<1, 64>>>(fetch(block), 1);
+    }
+    Chain reader;
+    reader.absorb(fetch(block), {16});
+    reader.check();
+}
+
 __global__ void wait_for(volatile unsigned *flag, unsigned *woken) {
     if (threadIdx.x > 0) return;
     while (*flag == 0) {}
@@ -239,6 +252,7 @@ int main(int argc, char **argv) {
         {"wait-value-past-the-end", wait_value_past_the_end},
         {"printf", device_printf},
         {"heap", device_heap},
+        {"heap-before-the-range", heap_before_the_range},
         {"waits-on-host", waits_on_host},
         {"waits-on-kernel", waits_on_kernel},
         {"persistent", persistent},

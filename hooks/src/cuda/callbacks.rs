@@ -5,9 +5,9 @@ use super::abi::{CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS, CUcontext, CUfunct
 use super::devices::{self, Device};
 use super::libraries::{call, check_cupti, load_cupti, text};
 use super::table::{self, Row};
-use super::{calls, code, images};
-use crate::{guard, process};
-use rangereplay_engine::agent::{Ticket, out_of_line};
+use super::{calls, code, images, unwatched};
+use crate::{guard, process, signals};
+use rangereplay_engine::agent::Ticket;
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::reason::Reason;
 use std::cell::RefCell;
@@ -31,6 +31,10 @@ struct Route {
 /// By callback id.
 static ROUTES: OnceLock<Vec<Option<Route>>> = OnceLock::new();
 
+fn route(id: CUpti_CallbackId) -> Option<&'static Route> {
+    ROUTES.get()?.get(id as usize)?.as_ref()
+}
+
 thread_local! {
     /// Between a call's two callbacks. It has no destructor, so that it outlives exit handlers.
     static PENDING: RefCell<ManuallyDrop<Option<Pending>>> = const { RefCell::new(ManuallyDrop::new(None)) };
@@ -39,7 +43,7 @@ thread_local! {
 /// Whether this thread is between the two callbacks of a call.
 #[inline]
 pub fn holds_ticket() -> bool {
-    PENDING.with(|pending| pending.try_borrow().map_or(true, |pending| pending.is_some()))
+    unwatched::holds_pass() || PENDING.with(|pending| pending.try_borrow().map_or(true, |pending| pending.is_some()))
 }
 
 /// A driver call that is about to run.
@@ -51,6 +55,10 @@ pub struct Call {
 }
 
 impl Call {
+    fn new(engine: &'static Engine, id: CUpti_CallbackId, context: CUcontext) -> Option<Self> {
+        route(id).map(|Route { row, per_thread }| Self { engine, row, context, per_thread: *per_thread })
+    }
+
     pub fn name(&self) -> &'static str {
         self.row.hook.name
     }
@@ -74,12 +82,10 @@ impl Call {
     }
 
     /// Where work on this stream runs. `None` if it does not run now, but is captured into a graph.
-    #[inline]
     pub fn target(&self, given: CUstream) -> Option<(&'static Device, CUstream)> {
         self.locate(given).filter(|&(device, stream)| !(device.gpu.is_capturing() && is_captured(stream)))
     }
 
-    #[inline]
     pub fn locate(&self, given: CUstream) -> Option<(&'static Device, CUstream)> {
         let stream = self.stream(given);
         let mut context = self.context;
@@ -111,7 +117,7 @@ impl Pending {
     }
 
     pub fn submitting(ticket: Ticket, device: &'static Device, stream: CUstream) -> Self {
-        Self { ticket, submits_to: Some((device, stream)), launches: None, on_success: None, at_last: None }
+        Self { submits_to: Some((device, stream)), ..Self::holding(ticket) }
     }
 
     pub fn launching(self, function: CUfunction) -> Self {
@@ -131,14 +137,7 @@ impl Pending {
     fn finish(self, succeeded: bool) {
         if succeeded {
             if let Some((device, stream)) = self.submits_to {
-                if device.gpu.is_capturing() {
-                    out_of_line(|| calls::capture::note_submission(device, stream));
-                }
-                // Even outside any range, a kernel that uses the heap must be noticed. By now its
-                // module has been loaded.
-                if let Some(function) = self.launches.filter(|_| code::heap_is_called()) {
-                    out_of_line(|| drop(device.function(function)));
-                }
+                note_submission(device, stream, self.launches);
             }
             self.on_success.into_iter().for_each(|action| action());
             self.ticket.commit();
@@ -146,6 +145,17 @@ impl Pending {
             drop(self.ticket);
         }
         self.at_last.into_iter().for_each(|action| action(succeeded));
+    }
+}
+
+/// What must be known of all work, even outside any range.
+fn note_submission(device: &Device, stream: CUstream, launched: Option<CUfunction>) {
+    if device.gpu.is_capturing() {
+        calls::capture::note_submission(device, stream);
+    }
+    // Looking a kernel up notices whether it uses the heap. By now its module has been loaded.
+    if let Some(function) = launched.filter(|_| code::heap_is_called()) {
+        drop(device.function(function));
     }
 }
 
@@ -162,12 +172,12 @@ pub fn subscribe() -> Result<(), String> {
             text(name)
         }
     };
-    let route = |id| {
+    let find = |id| {
         let name = name_of(id);
         let base = name.strip_suffix("_ptsz").or(name.strip_suffix("_ptds"));
         Some(Route { row: table::find(base.unwrap_or(&name))?, per_thread: base.is_some() })
     };
-    let routes = ROUTES.get_or_init(|| (0..MAX_CALLBACK_ID).map(route).collect());
+    let routes = ROUTES.get_or_init(|| (0..MAX_CALLBACK_ID).map(find).collect());
 
     let mut subscriber = null_mut();
     // SAFETY: the callback has the type that CUPTI expects, and this library is never unloaded.
@@ -194,48 +204,95 @@ unsafe extern "C" fn on_callback(
     unsafe {
         match domain {
             CUPTI_CB_DOMAIN_DRIVER_API => on_driver_call(id, &*data.cast()),
-            // Not `hook`: a module may be loaded by a call of our own, and must still be known.
-            CUPTI_CB_DOMAIN_RESOURCE => {
-                out_of_line(|| _ = process::with_engine(|engine| on_resource(engine, id, &*data.cast())))
-            }
+            CUPTI_CB_DOMAIN_RESOURCE => on_resource(id, &*data.cast()),
             _ => {}
         }
     }
 }
 
+/// What a call's first callback tells its second.
+const NOTHING_HELD: u64 = 0;
+const UNWATCHED: u64 = 1;
+const HANDLED: u64 = 2;
+
+/// Only the short path is in line here.
+///
 /// # Safety
-/// `data` is CUPTI's, for the callback `id` that is in progress.
+/// For this and the functions below: `data` is CUPTI's, for the callback `id` that is in progress.
+#[inline]
 unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
-    // SAFETY: CUPTI keeps this word from a call's first callback to its second.
-    let kept = unsafe { &mut *data.correlationData };
-    if data.callbackSite == CUPTI_API_ENTER {
-        *kept = 0;
-        let Some(route) = ROUTES.get().and_then(|routes| routes.get(id as usize)?.as_ref()) else { return };
-        let before = |engine| {
-            let call = Call { engine, row: &route.row, context: data.context, per_thread: route.per_thread };
-            // SAFETY: the row was found by this callback's name, so these are its parameters.
-            if let pending @ Some(_) = unsafe { (route.row.handler)(&call, data.functionParams) } {
-                *kept = 1;
-                PENDING.set(ManuallyDrop::new(pending));
+    // SAFETY: the caller's promise. CUPTI keeps this word from a call's first callback to its second.
+    unsafe {
+        let kept = &mut *data.correlationData;
+        if data.callbackSite == CUPTI_API_ENTER {
+            *kept = match () {
+                // The driver's calls to itself need no second ticket.
+                () if holds_ticket() => NOTHING_HELD,
+                () if unwatched::enter(id, data.context) => UNWATCHED,
+                () => before(id, data),
+            };
+        } else if *kept == UNWATCHED {
+            if unwatched::missed_submission(data.context) {
+                after_unwatched(id, data);
             }
-        };
-        // The driver's calls to itself need no second ticket.
-        if !holds_ticket() && process::hook(before).is_none() && !guard::is_inside() {
-            out_of_line(|| route.row.hook.name.contains("Launch").then(process::report_if_late));
+            unwatched::leave();
+            signals::deliver_kept();
+        } else if *kept == HANDLED {
+            after(data);
         }
-    } else if *kept != 0
-        && !guard::is_inside()
-        && let Some(pending) = PENDING.with_borrow_mut(|pending| pending.take())
-    {
-        // SAFETY: every driver call returns a `CUresult`.
-        let result = unsafe { *data.functionReturnValue.cast::<CUresult>() };
-        process::hook(|_| pending.finish(result == CUDA_SUCCESS));
     }
 }
 
-/// # Safety
-/// `data` is CUPTI's, for the callback `id` that is in progress.
-unsafe fn on_resource(engine: &Engine, id: CUpti_CallbackId, data: &CUpti_ResourceData) {
+#[inline(never)]
+unsafe fn before(id: CUpti_CallbackId, data: &CUpti_CallbackData) -> u64 {
+    let handle = |engine| {
+        let call = Call::new(engine, id, data.context)?;
+        // SAFETY: the row was found by this callback's name, so these are its parameters.
+        let pending = unsafe { (call.row.handler)(&call, data.functionParams) }?;
+        PENDING.set(ManuallyDrop::new(Some(pending)));
+        Some(HANDLED)
+    };
+    let kept = process::hook(handle);
+    if kept.is_none() && !guard::is_inside() && route(id).is_some_and(|route| route.row.hook.name.contains("Launch")) {
+        process::report_if_late();
+    }
+    kept.flatten().unwrap_or(NOTHING_HELD)
+}
+
+#[inline(never)]
+unsafe fn after(data: &CUpti_CallbackData) {
+    if !guard::is_inside()
+        && let Some(pending) = PENDING.with_borrow_mut(|pending| pending.take())
+    {
+        // SAFETY: this is the call's second callback.
+        process::hook(|_| pending.finish(unsafe { succeeded(data) }));
+    }
+}
+
+#[cold]
+unsafe fn after_unwatched(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
+    process::hook(|engine| {
+        // SAFETY: this is the call's second callback, and the reader is the one for its parameters.
+        let (stream, launched) = unsafe { unwatched::reader(id).filter(|_| succeeded(data))?(data.functionParams) }?;
+        let (device, stream) = Call::new(engine, id, data.context)?.target(stream)?;
+        note_submission(device, stream, launched);
+        Some(())
+    });
+}
+
+unsafe fn succeeded(data: &CUpti_CallbackData) -> bool {
+    // SAFETY: every driver call returns a `CUresult`.
+    unsafe { *data.functionReturnValue.cast::<CUresult>() == CUDA_SUCCESS }
+}
+
+#[cold]
+unsafe fn on_resource(id: CUpti_CallbackId, data: &CUpti_ResourceData) {
+    // Not `hook`: a module may be loaded by a call of our own, and must still be known.
+    // SAFETY: the caller's promise.
+    process::with_engine(|engine| unsafe { note_resource(engine, id, data) });
+}
+
+unsafe fn note_resource(engine: &Engine, id: CUpti_CallbackId, data: &CUpti_ResourceData) {
     if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING {
         return devices::forget_context(data.context);
     }

@@ -89,21 +89,18 @@ impl Registry {
 }
 
 pub fn of_ordinal(engine: &'static Engine, ordinal: CUdevice) -> Option<&'static Device> {
-    let first = FIRST.get().map(|first| first.1).filter(|device| device.gpu.ordinal == ordinal);
-    first.or_else(|| REGISTRY.write().of_ordinal(engine, ordinal))
+    REGISTRY.write().of_ordinal(engine, ordinal)
 }
 
+/// The device of `context`, if the program has had no other context beside it.
 #[inline]
-pub fn of_context(engine: &'static Engine, context: CUcontext) -> Option<&'static Device> {
-    match FIRST.get() {
-        Some((first, device)) if !context.is_null() && first.load(Relaxed) == context as usize => Some(device),
-        _ => look_up_context(engine, context),
-    }
+pub fn sole(context: CUcontext) -> Option<&'static Device> {
+    let (first, device) = FIRST.get()?;
+    (!context.is_null() && first.load(Relaxed) == context as usize && !has_many_contexts()).then_some(*device)
 }
 
-#[cold]
-fn look_up_context(engine: &'static Engine, context: CUcontext) -> Option<&'static Device> {
-    let known = REGISTRY.read().of_context(context);
+pub fn of_context(engine: &'static Engine, context: CUcontext) -> Option<&'static Device> {
+    let known = sole(context).or_else(|| REGISTRY.read().of_context(context));
     if known.is_some() || context.is_null() {
         return known;
     }

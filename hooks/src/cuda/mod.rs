@@ -7,6 +7,7 @@
 //! | module | job |
 //! | --- | --- |
 //! | `callbacks`, `table` | which calls are heard, and what is done for each |
+//! | `unwatched` | a short path round the table, outside ranges |
 //! | `calls` | translate launches, copies, memory, graphs and captures for the engine |
 //! | `devices`, `code`, `cubin` | what is known of contexts, kernels and module variables |
 //! | `gpu`, `workspace`, `execute` | the engine's `Gpu`: our memory, streams and replays |
@@ -26,6 +27,7 @@ mod images;
 mod libraries;
 mod loader;
 mod table;
+mod unwatched;
 mod workspace;
 
 use crate::process;

@@ -56,6 +56,11 @@ fn kernels(suite: &mut Suite) {
         run.range("work").is("partial").has("Dispatch_Count", 4);
     });
 
+    suite.case("heap-before-the-range", |t| {
+        let run = profile(t, "heap-before-the-range");
+        run.program_passes().has_no_divergence().range("work").has("Dispatch_Count", 1);
+    });
+
     suite.case_on(Vendor::Nvidia, "surface", |t| {
         let run = profile(t, "surface");
         run.program_passes().has_sound_counters().has_no_divergence();

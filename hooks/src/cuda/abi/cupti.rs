@@ -676,6 +676,17 @@ impl Default for CUpti_Device_GetChipName_Params {
         }
     }
 }
+pub const CBID_cuLaunchKernel: common_call = 307;
+pub const CBID_cuLaunchKernel_ptsz: common_call = 442;
+pub const CBID_cuLaunchKernelEx: common_call = 652;
+pub const CBID_cuLaunchKernelEx_ptsz: common_call = 653;
+pub const CBID_cuMemcpyHtoDAsync_v2: common_call = 277;
+pub const CBID_cuMemcpyDtoHAsync_v2: common_call = 279;
+pub const CBID_cuMemcpyDtoDAsync_v2: common_call = 281;
+pub const CBID_cuMemsetD8Async: common_call = 216;
+pub const CBID_cuKernelSetAttribute: common_call = 687;
+pub const CBID_cuFuncSetAttribute: common_call = 481;
+pub type common_call = ::core::ffi::c_uint;
 pub struct Cupti {
     __library: ::libloading::Library,
     pub cuptiGetResultString:

@@ -8,7 +8,6 @@ use crate::cuda::devices::Device;
 use crate::cuda::libraries::call;
 use crate::host_memory::read_host;
 use rangereplay_engine::address::Address;
-use rangereplay_engine::agent::out_of_line;
 use rangereplay_engine::gpu::GpuResult;
 use rangereplay_engine::operation::{Launch, Request};
 use rangereplay_engine::reason::{Cause, Reason};
@@ -83,7 +82,7 @@ pub fn cooperative(call: &Call, p: &cuLaunchCooperativeKernel_params) -> Option<
 fn launch(call: &Call, stream: CUstream, given: &Given, attributes: &[CUlaunchAttribute]) -> Option<Pending> {
     let (device, stream) = call.target(stream)?;
     if device.agent.holds_memory() {
-        out_of_line(|| device.make_room_for(given.function));
+        device.make_room_for(given.function);
     }
     let pending = submit(call, device, stream, || match record(device, given, encode(attributes)) {
         Ok(recorded) => recorded.requests(device).collect(),
