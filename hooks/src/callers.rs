@@ -20,10 +20,19 @@ use std::path::{Path, PathBuf};
 
 const MAX_FRAMES: usize = 256;
 
-const RUNTIMES: [&str; 7] =
-    ["libamdhip64", "libamdocl64", "libhsa-runtime64", "librocprofiler-sdk", "libcuda", "libcudart", "libcupti"];
+/// Our own exports stand in front of HIP's.
+const RUNTIMES: &[&str] = &[
+    "librangereplay",
+    "libamdhip64",
+    "libamdocl64",
+    "libhsa-runtime64",
+    "librocprofiler-sdk",
+    "libcuda",
+    "libcudart",
+    "libcupti",
+];
 /// These start threads and call functions back, on anyone's behalf.
-const SYSTEM: [&str; 7] = ["librangereplay", "libc", "libpthread", "libstdc++", "libgomp", "libomp", "ld-linux"];
+const SYSTEM: &[&str] = &["libc", "libpthread", "libstdc++", "libgomp", "libomp", "ld-linux"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
@@ -110,8 +119,8 @@ impl Place {
             () if file.starts_with(b"python") || file.starts_with(b"libpython") => Role::Interpreter,
             // Through libffi, a script calls a library's own interface.
             () if is_main || library.is_one_of(&["libffi"]) => Role::Program,
-            () if library.is_one_of(&RUNTIMES) => Role::Runtime,
-            () if library.is_one_of(&SYSTEM) => Role::System,
+            () if library.is_one_of(RUNTIMES) => Role::Runtime,
+            () if library.is_one_of(SYSTEM) => Role::System,
             () => Role::Library,
         };
         Self { path, role, offset: Address(address.wrapping_sub(library.base)) }
@@ -164,7 +173,7 @@ mod tests {
     use super::*;
 
     fn caller(outer: &[(Role, &str, &str)]) -> [String; 2] {
-        let inner = [(Role::System, "librangereplay.so", ""), (Role::Runtime, "libcudart.so", "cudaLaunchKernel")];
+        let inner = [(Role::Runtime, "librangereplay.so", ""), (Role::Runtime, "libcudart.so", "cudaLaunchKernel")];
         let frame = |&(role, file, entry): &(Role, &str, &str)| Frame {
             role,
             file: file.into(),

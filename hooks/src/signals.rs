@@ -5,7 +5,7 @@
 //! a stand-in, which sends such a thread its signal again as it leaves the hook. Blocking signals
 //! would not do: they would go to a runtime's threads, and new threads would inherit the mask.
 
-use crate::{cuda, guard};
+use crate::{cuda, guard, hip};
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, sigaction, siginfo_t};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -13,7 +13,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
-/// Those by which a user, a scheduler or a timer asks a program to stop or to save its work.
+/// Those by which a user, a scheduler or a timer asks a program to stop or to save its work. Garbage
+/// collectors stop every thread with others, and a replay could then wait for a lock that one holds.
 const REQUESTS: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM];
 
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
@@ -112,7 +113,7 @@ impl Drop for Deferral {
     }
 }
 
-/// For a thread that has left our hooks.
+/// For a thread that may have left our hooks.
 #[inline]
 pub fn deliver_kept() {
     if HAS_KEPT.get() {
@@ -122,8 +123,8 @@ pub fn deliver_kept() {
 
 #[cold]
 fn send_again() {
-    // A handler's `exit` would wait for this thread's own ticket.
-    if cuda::holds_ticket() {
+    // A handler's `exit` would wait for this thread's own ticket, or for a lock that HIP holds.
+    if guard::is_inside() || cuda::holds_ticket() || hip::current_call().is_some() {
         return;
     }
     HAS_KEPT.set(false);

@@ -4,6 +4,7 @@
 
 #ifdef __HIPCC__
 #include <hip/hip_cooperative_groups.h>
+#include <hip/hip_ext.h>
 #else
 #include <cooperative_groups.h>
 #endif
@@ -108,7 +109,35 @@ void cooperative() {
     chain.check();
 }
 
-#ifndef __HIPCC__
+#ifdef __HIPCC__
+// Those that rocBLAS and MIOpen use are among them. Their last arguments go on the stack, and each matters.
+void extensions() {
+    Chain chain;
+    hipStream_t stream = new_stream();
+    hipEvent_t events[4];
+    for (hipEvent_t &event : events) CHECK(hipEventCreate(&event));
+    hipFunction_t function;
+    CHECK(hipGetFuncBySymbol(&function, (void *)step));
+    unsigned k = 0, *copy = device_zeros();
+    void *arguments[] = {&chain.acc, &k};
+    auto launched = [&](hipError_t status) {
+        CHECK(status);
+        chain.expect_step(k++);
+    };
+    {
+        Range range("work");
+        launched(hipLaunchKernel_spt((void *)step, dim3(1), dim3(64), arguments, 0, stream));
+        launched(hipExtLaunchKernel((void *)step, dim3(1), dim3(64), arguments, 0, stream, events[0], events[1], 0));
+        launched(hipExtModuleLaunchKernel(function, 64, 1, 1, 64, 1, 1, 0, stream, arguments, nullptr, events[2], events[3], 0));
+        launched(hipModuleLaunchCooperativeKernel(function, 1, 1, 1, 64, 1, 1, 0, stream, arguments));
+        CHECK(hipMemcpy2DAsync(copy, 4, chain.acc, 4, 4, 1, hipMemcpyDeviceToDevice, stream));
+    }
+    chain.check();
+    EXPECT_EQ(fetch(copy), chain.expected);
+    float milliseconds;
+    for (int pair : {0, 2}) CHECK(hipEventElapsedTime(&milliseconds, events[pair], events[pair + 1]));
+}
+#else
 // The result holds the cluster's size, so a replay that drops the attribute diverges.
 __global__ void step_by_cluster_size(unsigned *acc) {
 #if __CUDA_ARCH__ >= 900
@@ -168,7 +197,9 @@ int main(int argc, char **argv) {
         {"shapes", shapes},
         {"attributes", attributes},
         {"cooperative", cooperative},
-#ifndef __HIPCC__
+#ifdef __HIPCC__
+        {"extensions", extensions},
+#else
         {"cluster", cluster},
 #endif
         {"refused", refused},

@@ -98,8 +98,22 @@ template <void (*end)(int)> void end_in_a_signal_handler() {
     raise(SIGUSR1);
 }
 
-// The signal comes from outside, in the middle of a replay, as a scheduler's does.
-template <int flags> void save_in_a_signal_handler() {
+// The signal comes from outside, in the middle of the first replay, as a scheduler's does.
+void signal_the_first_replay() {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    std::thread([] {
+        auto *handshake = RANGEREPLAY_FIND(rangereplay_get_handshake)();
+        while (__atomic_load_n(&handshake->pass, __ATOMIC_SEQ_CST) == 0) {}
+        kill(getpid(), SIGUSR1);
+    }).detach();
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+// `end` ends the segment. It leaves the chain's value alone.
+template <int flags, void (*end)(unsigned *spare)> void save_in_a_signal_handler() {
+    unsigned *spare = device_zeros();
     static Chain chain = start();
     for (int i = 0; i < 500; i++) chain.step();
     struct sigaction action{};
@@ -111,17 +125,26 @@ template <int flags> void save_in_a_signal_handler() {
         exit(7);
     };
     sigaction(SIGUSR1, &action, nullptr);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    std::thread([] {
-        auto *handshake = RANGEREPLAY_FIND(rangereplay_get_handshake)();
-        while (__atomic_load_n(&handshake->pass, __ATOMIC_SEQ_CST) == 0) {}
-        kill(getpid(), SIGUSR1);
-    }).detach();
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    roctxRangePop();
+    signal_the_first_replay();
+    end(spare);
     for (;;) pause();
+}
+
+void by_a_marker(unsigned *) { roctxRangePop(); }
+
+// A segment holds 1,024 dispatches.
+void by_a_launch(unsigned *spare) {
+    for (int i = 0; i < 600; i++) step<<<1, 64>>>(spare, i);
+}
+
+void by_a_free(unsigned *spare) { CHECK(hipFree(spare)); }
+
+// An upload from memory that a download has written.
+void by_a_copy(unsigned *spare) {
+    static unsigned word;
+    CHECK(hipMemcpy(&word, spare, sizeof word, hipMemcpyDeviceToHost));
+    CHECK(hipMemcpy(spare, &word, sizeof word, hipMemcpyHostToDevice));
+    roctxRangePop();
 }
 
 void keeps_its_handlers() {
@@ -179,8 +202,11 @@ int main(int argc, char **argv) {
         {"kernel-in-an-exit-handler", work_in_an_exit_handler<true>},
         {"memset-in-an-exit-handler", work_in_an_exit_handler<false>},
         {"constructor", work_in_a_constructor},
-        {"saved-by-a-plain-handler", save_in_a_signal_handler<0>},
-        {"saved-by-a-one-shot-handler", save_in_a_signal_handler<int(SA_SIGINFO | SA_RESETHAND)>},
+        {"saved-by-a-plain-handler", save_in_a_signal_handler<0, by_a_marker>},
+        {"saved-after-a-launch", save_in_a_signal_handler<0, by_a_launch>},
+        {"saved-after-a-free", save_in_a_signal_handler<0, by_a_free>},
+        {"saved-after-a-copy", save_in_a_signal_handler<0, by_a_copy>},
+        {"saved-by-a-one-shot-handler", save_in_a_signal_handler<int(SA_SIGINFO | SA_RESETHAND), by_a_marker>},
         {"keeps-its-handlers", keeps_its_handlers},
         {"failed-exec", failed_exec},
         {"children", children},

@@ -11,6 +11,7 @@ pub use blit::{Blit, GRID_SYNC_BYTES, PATTERN_BYTES, decode_copy};
 pub use graphs::is_own_callback;
 pub use listing::{is_being_asked, lists};
 
+use crate::signals;
 use rangereplay_engine::reason::{Cause, Reason};
 use std::cell::Cell;
 
@@ -34,5 +35,6 @@ fn within<R>(call: &'static str, theirs: impl FnOnce() -> R) -> R {
     let outer = CURRENT_CALL.replace(Some(call));
     let result = theirs();
     CURRENT_CALL.set(outer);
+    signals::deliver_kept();
     result
 }

@@ -36,6 +36,14 @@ fn endings(suite: &mut Suite) {
         });
     }
 
+    // The runtime holds its own locks around the replay.
+    for mode in ["saved-after-a-launch", "saved-after-a-free", "saved-after-a-copy"] {
+        suite.case(mode, move |t| {
+            let run = t.verify().marked().options("--passes 20").run(&format!("lifecycle {mode}"));
+            run.program_passes().exits(7).range("open").is("replayed");
+        });
+    }
+
     suite.case("keeps-its-handlers", |t| {
         t.profile().marked().run("lifecycle keeps-its-handlers").passes().range("finished").is_replayed(2);
     });

@@ -185,6 +185,8 @@ pub fn launches(suite: &mut Suite) {
         assert_eq!(shapes.collect::<Vec<_>>(), [(2520, 105), (1, 1), (3072, 1024)]);
     });
 
+    suite.case_on(Vendor::Amd, "extensions", |t| drop(replays(t.profile(), "launches extensions", &[("step", 4)])));
+
     suite.case_on(Vendor::Nvidia, "cluster", |t| {
         replays(t.profile(), "launches cluster", &[("step_by_cluster_size", 2)]);
     });
