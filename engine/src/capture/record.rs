@@ -159,7 +159,7 @@ impl Recording {
             snapshot.regions().map(|region| format::Region { span: region.span, origin: region.origin.clone() });
         segment.regions = regions.collect();
         let (mut ferry, mut bytes) = (Ferry::default(), Vec::new());
-        for chunks in snapshot.entry_digests().chunks(PAGE_CHUNKS) {
+        for chunks in Vec::from_iter(snapshot.entry_digests()).chunks(PAGE_CHUNKS) {
             let has_data = |&(chunk, digest): &(Chunk, u64)| digest != chunk.digest_of_zeros();
             let is_new =
                 |&(chunk, digest): &(Chunk, u64)| self.chunks.get(&chunk.0).is_none_or(|old| old.digest != digest);
@@ -177,7 +177,7 @@ impl Recording {
 
     /// Steps through the segment twice: to find what each step writes, then whether it writes the same again.
     fn write_effects(&self, engine: &Engine, segment: &mut Segment, replay: &mut Replay<'_>) -> Result<(), Reason> {
-        let chunks: Vec<_> = replay.entry_state()?.entry_digests().into_iter().map(|(chunk, _)| chunk).collect();
+        let chunks: Vec<_> = replay.entry_state()?.entry_digests().map(|(chunk, _)| chunk).collect();
         let mut last_writers = HashMap::new();
         writes::of_each_step(replay, engine.inventory(), |position, writes| {
             if position == 0 {

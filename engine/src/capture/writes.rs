@@ -44,7 +44,7 @@ fn watch(
 ) -> Result<bool, Reason> {
     let operations = replay.operations();
     let snapshot = replay.entry_state()?;
-    let mut known: Vec<_> = snapshot.entry_digests().into_iter().map(|(_, digest)| digest).collect();
+    let mut known: Vec<_> = snapshot.entry_digests().map(|(_, digest)| digest).collect();
     let (mut writable, mut is_proven) = (watcher.writable_by(operations.first(), snapshot)?, true);
     replay.after_each(|position, snapshot| {
         if !is_proven {

@@ -276,8 +276,8 @@ impl Snapshot {
         self.layout.regions().map(|(region, _)| region)
     }
 
-    pub fn entry_digests(&self) -> Vec<(Chunk, u64)> {
-        self.layout.chunks.iter().zip(&self.layout.entry).map(|(&chunk, version)| (chunk, version.digest)).collect()
+    pub fn entry_digests(&self) -> impl ExactSizeIterator<Item = (Chunk, u64)> {
+        self.layout.chunks.iter().zip(&self.layout.entry).map(|(&chunk, version)| (chunk, version.digest))
     }
 
     pub fn region_of(&self, chunk: usize) -> &Arc<Region> {

@@ -19,12 +19,15 @@ pub struct SoftGpu {
 }
 
 impl SoftGpu {
+    fn units(&self) -> String {
+        self.compute_units.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+    }
+
     /// The options that ask for it, each after a space.
     pub fn options(&self) -> String {
-        let units: Vec<_> = self.compute_units.iter().map(u32::to_string).collect();
         let memory = self.memory_bytes.map(|bytes| format!(" --softgpu-memory={bytes}")).unwrap_or_default();
         let bar = self.bar.map(|bar| format!(" --softgpu-bar={bar}")).unwrap_or_default();
-        format!(" --softgpu={}{memory}{bar}", units.join(","))
+        format!(" --softgpu={}{memory}{bar}", self.units())
     }
 
     /// The software GPU knows its own limits. This is its complaint about a setting, if `line` is
@@ -67,8 +70,7 @@ impl Injection {
         if let Some(softgpu) = &self.softgpu {
             preload.push(":");
             preload.push(self.prefix.softgpu());
-            let units: Vec<_> = softgpu.compute_units.iter().map(u32::to_string).collect();
-            command.env("RANGEREPLAY_SOFTGPU", units.join(","));
+            command.env("RANGEREPLAY_SOFTGPU", softgpu.units());
             command.envs(softgpu.memory_bytes.map(|bytes| ("RANGEREPLAY_SOFTGPU_MEMORY", bytes.to_string())));
             command.envs(softgpu.bar.map(|bar| ("RANGEREPLAY_SOFTGPU_BAR", bar)));
         }

@@ -12,6 +12,7 @@ use super::libraries::{call, query, status, text};
 use crate::collective;
 use parking_lot::Mutex;
 use rangereplay_engine::address::{Address, Span};
+use rangereplay_engine::capture::run::Signature;
 use rangereplay_engine::gpu::GpuResult;
 use rangereplay_engine::operation::{Kernel, KernelTraits};
 use rangereplay_engine::reason::{Cause, Reason};
@@ -108,24 +109,15 @@ impl Device {
             function = query!(cuKernelGetFunction(_, function.cast()))?;
             module = query!(cuFuncGetModule(_, function))?;
         }
-        let attribute = |name| query!(cuFuncGetAttribute(_, name, function)).map(i32::unsigned_abs);
-        let vector_registers = attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        let Signature { resources, parameters } = signature_of(function)?;
         let name = query!(cuFuncGetName(_, function))?;
         // SAFETY: the driver gives a C string that lasts as long as the module.
         let symbol = unsafe { text(name) };
-
-        let parameters = parameters_of(function)?;
-        let resources = KernelResources {
-            vector_registers,
-            static_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
-            argument_bytes: parameters.last().map_or(0, |last| last.end.try_into().unwrap_or(u32::MAX)),
-            ..KernelResources::default()
-        };
         Ok(Arc::new(Function {
             kernel: self.agent.kernel(&symbol, resources, self.traits(&symbol, module)),
             handle: function as usize,
             parameters,
-            scratch_bytes: attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
+            scratch_bytes: size_attribute(function, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
             module: module as usize,
         }))
     }
@@ -191,8 +183,23 @@ impl Device {
     }
 }
 
-/// Where each parameter lies in the argument block.
-pub fn parameters_of(function: CUfunction) -> GpuResult<Vec<Range<usize>>> {
+fn size_attribute(function: CUfunction, name: CUfunction_attribute) -> GpuResult<u32> {
+    query!(cuFuncGetAttribute(_, name, function)).map(i32::unsigned_abs)
+}
+
+pub fn signature_of(function: CUfunction) -> GpuResult<Signature> {
+    let vector_registers = size_attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+    let parameters = parameters_of(function)?;
+    let resources = KernelResources {
+        vector_registers,
+        static_shared_bytes: size_attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
+        argument_bytes: parameters.last().map_or(0, |last| last.end.try_into().unwrap_or(u32::MAX)),
+        ..KernelResources::default()
+    };
+    Ok(Signature { resources, parameters })
+}
+
+fn parameters_of(function: CUfunction) -> GpuResult<Vec<Range<usize>>> {
     let mut parameters = Vec::new();
     let (mut offset, mut bytes) = (0, 0);
     loop {

@@ -1,7 +1,7 @@
 //! Puts a capture's memory and code on a CUDA device.
 
 use super::abi::*;
-use super::code::parameters_of;
+use super::code::signature_of;
 use super::cubin::Cubin;
 use super::gpu::CudaGpu;
 use super::images;
@@ -11,7 +11,6 @@ use rangereplay_engine::capture::Placement;
 use rangereplay_engine::capture::run::{Loader, Module, Signature};
 use rangereplay_engine::gpu::{AgentInfo, Gpu, GpuError, GpuResult};
 use rangereplay_engine::operation::Launch;
-use rangereplay_engine::results::KernelResources;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -105,17 +104,7 @@ impl Module for Loaded {
     }
 
     fn signature(&self, symbol: &str) -> GpuResult<Option<Signature>> {
-        self.gpu.enter(|| {
-            let Some(function) = self.function(symbol)? else { return Ok(None) };
-            let parameters = parameters_of(function)?;
-            let resources = KernelResources {
-                vector_registers: attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS).unsigned_abs(),
-                static_shared_bytes: attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES).unsigned_abs(),
-                argument_bytes: parameters.last().map_or(0, |last| last.end.try_into().unwrap_or(u32::MAX)),
-                ..KernelResources::default()
-            };
-            Ok(Some(Signature { resources, parameters }))
-        })
+        self.gpu.enter(|| self.function(symbol)?.map(signature_of).transpose())
     }
 
     fn bind(&self, launch: &mut Launch) -> GpuResult<()> {
