@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import os
-import random
 import re
 import signal
 import statistics
@@ -14,6 +13,8 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import overhead
 
 HERE = Path(__file__).resolve().parent
 INSTRUCTIONS = "smsp__inst_executed.sum"
@@ -31,10 +32,6 @@ METRICS = [
 ]
 TIME_LIMIT = 300
 SHORT_RANGES = 6
-# Where a range takes ncu tens of seconds, its start-up hardly shows.
-ONE_RANGE = [1]
-# Two processes of one program differ by a per cent or two for their whole lives, so `idle` runs several of each kind.
-COPIES, ROUNDS = 5, 60
 Row = dict[str, str]
 
 
@@ -128,9 +125,9 @@ class Bench:
         found.instructions = instructions(rows, "Metric Name", "Metric Value")
         return found
 
-    def versus(self, times: float, per: str, *program: object, peer_ranges: Iterable[int] = ()) -> Run:
+    def versus(self, times: float, per: str, *program: object) -> Run:
         mode = "kernel" if per == "dispatch" else "range"
-        ours, peer = self.ours(per, *program), self.ncu(mode, *program, *peer_ranges)
+        ours, peer = self.ours(per, *program), self.ncu(mode, *program)
         name = " ".join(Path(str(word)).name for word in program if word != sys.executable)
         line = f"{name}, per {per}: {ours.seconds:.3f} s"
         if peer:
@@ -148,7 +145,7 @@ class Bench:
         return ours
 
     def kernels(self) -> None:
-        self.versus(15, "dispatch", self.phase, 1, 64, 100, peer_ranges=ONE_RANGE)
+        self.versus(15, "dispatch", self.phase, 1, 64, 100)
 
     def torch(self) -> None:
         self.versus(20, "dispatch", *self.train)
@@ -167,7 +164,7 @@ class Bench:
         print(f"CUPTI alone, per range: {run(self.floors, 'range', 100, *METRICS).seconds:.3f} s")
 
     def full(self) -> None:
-        ours = self.versus(20, "range", self.phase, 60, 64, 100, peer_ranges=ONE_RANGE)
+        ours = self.versus(20, "range", self.phase, 60, 64, 100)
         extra = ours.printed("host_mib")[0] - run(self.phase, 60, 64, 100).printed("host_mib")[0]
         self.judge(f"under 1 GiB of extra host memory ({extra:.0f} MiB)", extra < 1024)
 
@@ -194,33 +191,13 @@ class Bench:
         self.judge("within 15% of CUPTI alone", ours.seconds <= 1.15 * alone)
 
     def idle(self) -> None:
-        """The step is bound by the host, whose speed wanders, so the processes take turns on the same cores."""
-        prefixes = {
-            "native": [],
-            "CUPTI alone": ["env", f"CUDA_INJECTION64_PATH={self.listener}"],
-            "ours": [self.command, "profile", "--marked", "-d", self.scratch / "idle", "--"],
-        }
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-        rounds = [dict.fromkeys(prefixes, 0.0) for _ in range(ROUNDS)]
-        with contextlib.ExitStack() as stack:
-            processes = [
-                (kind, stack.enter_context(subprocess.Popen([*prefix, *self.train, "unmarked"], **pipes)))
-                for kind, prefix in [*prefixes.items()] * COPIES
-            ]
-            for _, process in processes:
-                step(process)
-            for seed, means in enumerate(rounds):
-                for kind, process in random.Random(seed).sample(processes, len(processes)):
-                    # The first step refills the caches that the other processes have used.
-                    step(process)
-                    means[kind] += step(process) / COPIES
-            for _, process in processes:
-                process.kill()
-        excess = {kind: statistics.median(means[kind] / means["native"] - 1 for means in rounds) for kind in prefixes}
-        for kind in prefixes:
-            milliseconds = statistics.median(means[kind] for means in rounds) * 1e3
-            print(f"a step outside any range, {kind}: {milliseconds:.2f} ms, {excess[kind]:+.1%}")
-        self.judge("within 3% of native", excess["ours"] <= 0.03)
+        listener = overhead.Kind(["env", f"CUDA_INJECTION64_PATH={self.listener}"], "the listener is subscribed")
+        ours = overhead.Kind([self.command, "profile", "--marked", "--"], "the program has no markers")
+        native, (floor, excess) = overhead.measure([*self.train, "unmarked"], [listener, ours])
+        print(f"a step outside any range: native {native * 1e3:.2f} ms")
+        for name, (mean, error) in (("CUPTI alone", floor), ("ours", excess)):
+            print(f"  {name}: {mean:+.2%}, with a standard error of {error:.2%}")
+        self.judge("within 3% of native", excess[0] <= 0.03)
 
     def allocations(self) -> None:
         # 100,000 pieces are 1.5 GiB, so the two hold about the same bytes.
@@ -243,12 +220,6 @@ class Bench:
         if not (loaded := re.search(r"loaded .* in (\S+) s", output)):
             raise Failed(f"run did not say how long loading took:\n{output}")
         print(f"load: {loaded[1]} s, {2**34 / float(loaded[1]) / 1e9:.1f} GB/s of memory")
-
-
-def step(process: subprocess.Popen[str]) -> float:
-    assert process.stdin and process.stdout
-    print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
 
 
 def compare_instructions(ours: list[float], theirs: list[float]) -> bool:
@@ -278,7 +249,7 @@ def main(command: str, *parts: str) -> int:
         for part in parts or PARTS:
             try:
                 PARTS[part](bench)
-            except Failed as failure:
+            except (Failed, overhead.NotMeasured) as failure:
                 print(f"{part} FAILED: {failure}")
                 failures += 1
     return min(failures + bench.misses, 1)
