@@ -191,7 +191,7 @@ class Bench:
         self.judge("within 15% of CUPTI alone", ours.seconds <= 1.15 * alone)
 
     def idle(self) -> None:
-        listener = overhead.Kind(["env", f"CUDA_INJECTION64_PATH={self.listener}"], "the listener is subscribed")
+        listener = overhead.Kind(["env", f"CUDA_INJECTION64_PATH={self.listener}"], "the listener is subscribed", 3)
         ours = overhead.Kind([self.command, "profile", "--marked", "--"], "the program has no markers")
         native, (floor, excess) = overhead.measure([*self.train, "unmarked"], [listener, ours])
         print(f"a step outside any range: native {native * 1e3:.2f} ms")

@@ -6,6 +6,7 @@ by a per cent or two for their whole lives, so there are many of each kind, in b
 
 import contextlib
 import math
+import os
 import random
 import statistics
 import subprocess
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-BATCHES, COPIES, ROUNDS = 4, 5, 30
+BATCHES, NATIVE_COPIES, ROUNDS = 3, 6, 30
 
 
 class NotMeasured(Exception):
@@ -26,6 +27,8 @@ class Kind:
     prefix: Sequence[object]
     # What it writes to standard error only if the tool was in place.
     proof: str
+    # In each batch.
+    copies: int = NATIVE_COPIES
     # For each process, its step's time against the others' in the same round.
     paces: list[float] = field(default_factory=list)
 
@@ -41,12 +44,14 @@ def step(process: subprocess.Popen[str]) -> float:
 def run_batch(program: Sequence[object], kinds: list[Kind], shuffle: random.Random, folder: Path) -> list[float]:
     """Adds a pace for one process of each of `kinds`, and gives each round's median time."""
     logs = [folder / f"{number}.log" for number in range(len(kinds))]
+    # The step uses no OpenMP, but setting it up does, and so many spinning pools would take most of the time.
+    options = {"cwd": folder, "text": True, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
     with contextlib.ExitStack() as stack:
         processes = []
         for kind, log in zip(kinds, logs, strict=True):
             words = [str(word) for word in [*kind.prefix, *program]]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stack.enter_context(log.open("w"))}
-            processes.append(stack.enter_context(subprocess.Popen(words, cwd=folder, text=True, **pipes)))
+            processes.append(stack.enter_context(subprocess.Popen(words, **options, **pipes)))
         for process in processes:
             step(process)
         rounds = []
@@ -70,9 +75,12 @@ def run_batch(program: Sequence[object], kinds: list[Kind], shuffle: random.Rand
 def measure(program: Sequence[object], tools: list[Kind]) -> tuple[float, list[tuple[float, float]]]:
     """The native step's seconds, and each tool's excess with its standard error. `program` times a step a line."""
     native, shuffle, usual = Kind([], ""), random.Random(1), []
-    for _ in range(BATCHES):
+    kinds = [kind for kind in (native, *tools) for _ in range(kind.copies)]
+    for batch in range(BATCHES):
         with tempfile.TemporaryDirectory() as folder:
-            usual += run_batch(program, [native, *tools] * COPIES, shuffle, Path(folder))
+            usual += run_batch(program, shuffle.sample(kinds, len(kinds)), shuffle, Path(folder))
+        paces = [" ".join(f"{pace:.3f}" for pace in kind.paces[-kind.copies :]) for kind in (native, *tools)]
+        print(f"batch {batch + 1} of {BATCHES}, each process's pace, native first: {' | '.join(paces)}")
     base = statistics.mean(native.paces)
 
     def excess(tool: Kind) -> tuple[float, float]:
