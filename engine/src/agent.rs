@@ -99,7 +99,7 @@ impl Agent {
     }
 
     /// Serves in place of a ticket, if no work would be recorded and no snapshot is in its way.
-    /// It neither waits nor panics.
+    /// It does not wait for a window.
     #[inline]
     pub fn enter_unwatched(&'static self) -> Option<Pass<'static>> {
         self.gate.try_enter().filter(|_| !self.is_watched() && !self.holds_memory())

@@ -5,6 +5,7 @@
 
 use crate::host_memory::read_host;
 use crate::interpose::{Library, find_library};
+use crate::stack;
 use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
@@ -20,19 +21,10 @@ use std::path::{Path, PathBuf};
 
 const MAX_FRAMES: usize = 256;
 
-/// Our own exports stand in front of HIP's.
-const RUNTIMES: &[&str] = &[
-    "librangereplay",
-    "libamdhip64",
-    "libamdocl64",
-    "libhsa-runtime64",
-    "librocprofiler-sdk",
-    "libcuda",
-    "libcudart",
-    "libcupti",
-];
+const RUNTIMES: [&str; 7] =
+    ["libamdhip64", "libamdocl64", "libhsa-runtime64", "librocprofiler-sdk", "libcuda", "libcudart", "libcupti"];
 /// These start threads and call functions back, on anyone's behalf.
-const SYSTEM: &[&str] = &["libc", "libpthread", "libstdc++", "libgomp", "libomp", "ld-linux"];
+const SYSTEM: [&str; 7] = ["librangereplay", "libc", "libpthread", "libstdc++", "libgomp", "libomp", "ld-linux"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
@@ -54,12 +46,14 @@ struct Frame {
 
 /// `call` names the launch if the stack does not.
 pub fn of_this_thread(call: &str) -> Caller {
-    let mut returns = [std::ptr::null_mut(); MAX_FRAMES];
-    // SAFETY: there is room for that many frames.
-    let count = unsafe { libc::backtrace(returns.as_mut_ptr(), MAX_FRAMES.try_into().unwrap_or(0)) };
-    let returns = returns[..count.try_into().unwrap_or(0)].iter().map(|&address| address as u64);
+    let mut returns = Vec::new();
+    stack::any(|frame| {
+        returns.push(frame.address);
+        returns.len() == MAX_FRAMES
+    });
     // A return address may lie just past the end of its function.
-    let places: Vec<_> = returns.filter_map(|address| Some((address, Place::of(address.wrapping_sub(1))?))).collect();
+    let places: Vec<_> =
+        returns.into_iter().filter_map(|address| Some((address, Place::of(address.wrapping_sub(1))?))).collect();
     let frame = |(depth, (_, place)): (usize, &(u64, Place))| {
         let outer = places.get(depth + 1).filter(|(_, outer)| outer.path != place.path);
         // A function that ends by jumping to another has left the stack, but its caller still names it.
@@ -119,8 +113,8 @@ impl Place {
             () if file.starts_with(b"python") || file.starts_with(b"libpython") => Role::Interpreter,
             // Through libffi, a script calls a library's own interface.
             () if is_main || library.is_one_of(&["libffi"]) => Role::Program,
-            () if library.is_one_of(RUNTIMES) => Role::Runtime,
-            () if library.is_one_of(SYSTEM) => Role::System,
+            () if library.is_one_of(&RUNTIMES) => Role::Runtime,
+            () if library.is_one_of(&SYSTEM) => Role::System,
             () => Role::Library,
         };
         Self { path, role, offset: Address(address.wrapping_sub(library.base)) }
@@ -173,7 +167,7 @@ mod tests {
     use super::*;
 
     fn caller(outer: &[(Role, &str, &str)]) -> [String; 2] {
-        let inner = [(Role::Runtime, "librangereplay.so", ""), (Role::Runtime, "libcudart.so", "cudaLaunchKernel")];
+        let inner = [(Role::System, "librangereplay.so", ""), (Role::Runtime, "libcudart.so", "cudaLaunchKernel")];
         let frame = |&(role, file, entry): &(Role, &str, &str)| Frame {
             role,
             file: file.into(),

@@ -4,9 +4,9 @@
 //! no lock and allocate nothing until they know that they were not.
 
 use crate::interpose::{Next, symbol};
-use crate::{guard, process, tool};
+use crate::{guard, process, stack, tool};
 use rangereplay_engine::engine::Engine;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -15,8 +15,6 @@ static ENDED: OnceLock<(&'static Engine, u32)> = OnceLock::new();
 
 unsafe extern "C" {
     fn at_quick_exit(handler: extern "C" fn()) -> c_int;
-    fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut bool) -> c_int, found: *mut bool) -> c_int;
-    fn _Unwind_GetIPInfo(frame: *mut c_void, interrupted: *mut c_int) -> usize;
 }
 
 /// Exit handlers run last first, and the runtime must still be whole for ours. So a back end calls
@@ -79,26 +77,7 @@ extern "C" fn before_exec() {
 
 /// A replay allocates and calls the runtime, which must not happen on top of either, or of us.
 fn engine_if_safe() -> Option<&'static Engine> {
-    process::running().filter(|_| !guard::is_inside() && !in_signal_handler())
-}
-
-/// The unwinder marks the frame that a signal interrupted.
-fn in_signal_handler() -> bool {
-    unsafe extern "C" fn visit(frame: *mut c_void, found: *mut bool) -> c_int {
-        const STOP: c_int = 4;
-        let mut interrupted = 0;
-        // SAFETY: the unwinder passes a live frame, and our own pointer.
-        unsafe {
-            _Unwind_GetIPInfo(frame, &raw mut interrupted);
-            *found = interrupted != 0;
-        }
-        if interrupted == 0 { 0 } else { STOP }
-    }
-
-    let mut found = false;
-    // SAFETY: `found` outlives the walk, which only reads the stack.
-    unsafe { _Unwind_Backtrace(visit, &raw mut found) };
-    found
+    process::running().filter(|_| !guard::is_inside() && !stack::any(|frame| frame.is_interrupted))
 }
 
 type Words = *const *const c_char;

@@ -23,5 +23,6 @@ mod probe;
 mod process;
 mod run;
 mod signals;
+mod stack;
 mod threads;
 mod tool;

@@ -1,6 +1,7 @@
 // Processes that fork, call exec, or end without returning from main, each with kernels still to replay.
 #include "chain.h"
 
+#include <atomic>
 #include <csignal>
 #include <dlfcn.h>
 #include <rangereplay.h>
@@ -105,7 +106,8 @@ void signal_the_first_replay() {
     pthread_sigmask(SIG_BLOCK, &all, &before);
     std::thread([] {
         auto *handshake = RANGEREPLAY_FIND(rangereplay_get_handshake)();
-        while (__atomic_load_n(&handshake->pass, __ATOMIC_SEQ_CST) == 0) {}
+        // The first pass starts a thread. Its creator blocks all signals meanwhile, so a runtime's thread would get this.
+        while (__atomic_load_n(&handshake->pass, __ATOMIC_SEQ_CST) < 2) {}
         kill(getpid(), SIGUSR1);
     }).detach();
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
@@ -147,6 +149,24 @@ void by_a_copy(unsigned *spare) {
     roctxRangePop();
 }
 
+__global__ void wait_for(volatile unsigned *flag) {
+    while (*flag == 0) {}
+}
+
+// The launch that ends the segment blocks until the handler has run.
+void launch_waits_for_its_handler() {
+    static unsigned *flag;
+    CHECK(hipHostMalloc((void **)&flag, sizeof *flag, 0));
+    *flag = 0;
+    Chain chain = start();
+    signal(SIGUSR1, [](int) { *flag = 1; });
+    signal_the_first_replay();
+    for (int i = 0; i < 500; i++) chain.step();
+    wait_for<<<1, 1>>>(flag);
+    chain.check();
+    roctxRangePop();
+}
+
 void keeps_its_handlers() {
     void (*handler)(int) = [](int) {};
     signal(SIGINT, handler);
@@ -180,9 +200,29 @@ void work() {
 }
 
 // The dynamic loader holds its lock meanwhile.
-void work_in_a_constructor() {
+void in_a_constructor(void (*work)()) {
     setenv("WORK", std::to_string((uintptr_t)work).c_str(), 1);
     EXPECT(dlopen(getenv("LIBRARY"), RTLD_NOW));
+}
+
+void work_in_a_constructor() { in_a_constructor(work); }
+
+// The thread has used the GPU before, but not by this call.
+void constructor_waits_for_a_thread() {
+    static std::atomic<int> stage;
+    std::thread thread([] {
+        Chain chain = start("thread");
+        roctxRangePop();
+        chain.check();
+        for (stage = 1; stage != 2;) std::this_thread::yield();
+        CHECK(hipFree(chain.acc));
+        stage = 3;
+    });
+    while (stage != 1) std::this_thread::yield();
+    in_a_constructor([] {
+        for (stage = 2; stage != 3;) std::this_thread::yield();
+    });
+    thread.join();
 }
 
 #ifdef LIBRARY
@@ -207,6 +247,9 @@ int main(int argc, char **argv) {
         {"saved-after-a-free", save_in_a_signal_handler<0, by_a_free>},
         {"saved-after-a-copy", save_in_a_signal_handler<0, by_a_copy>},
         {"saved-by-a-one-shot-handler", save_in_a_signal_handler<int(SA_SIGINFO | SA_RESETHAND), by_a_marker>},
+        {"saved-once-after-a-launch", save_in_a_signal_handler<int(SA_SIGINFO | SA_RESETHAND), by_a_launch>},
+        {"launch-waits-for-its-handler", launch_waits_for_its_handler},
+        {"constructor-waits-for-a-thread", constructor_waits_for_a_thread},
         {"keeps-its-handlers", keeps_its_handlers},
         {"failed-exec", failed_exec},
         {"children", children},

@@ -6,7 +6,7 @@ use super::devices::{self, Device};
 use super::libraries::{call, check_cupti, load_cupti, text};
 use super::table::{self, Row};
 use super::{calls, code, images, unwatched};
-use crate::{guard, process, signals};
+use crate::{guard, process};
 use rangereplay_engine::agent::Ticket;
 use rangereplay_engine::engine::Engine;
 use rangereplay_engine::reason::Reason;
@@ -236,7 +236,6 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
                 after_unwatched(id, data);
             }
             unwatched::leave();
-            signals::deliver_kept();
         } else if *kept == HANDLED {
             after(data);
         }

@@ -89,7 +89,8 @@ impl Registry {
 }
 
 pub fn of_ordinal(engine: &'static Engine, ordinal: CUdevice) -> Option<&'static Device> {
-    REGISTRY.write().of_ordinal(engine, ordinal)
+    let first = FIRST.get().map(|first| first.1).filter(|device| device.gpu.ordinal == ordinal);
+    first.or_else(|| REGISTRY.write().of_ordinal(engine, ordinal))
 }
 
 /// The device of `context`, if the program has had no other context beside it.

@@ -64,10 +64,13 @@ pub fn holds_pass() -> bool {
 pub fn enter(id: CUpti_CallbackId, context: CUcontext) -> bool {
     let is_plain = reader(id).is_some() && !guard::is_inside() && !process::is_passing_through();
     let device = devices::sole(context).filter(|device| is_plain && !needs_submission(device));
-    let pass = device.and_then(|device| device.agent.enter_unwatched());
-    let entered = pass.is_some();
-    HELD.set(ManuallyDrop::new(pass));
-    entered
+    // A closed gate is woken under a lock, which a signal handler's own call would want too.
+    device.is_some_and(|device| {
+        guard::inside(|| {
+            HELD.set(ManuallyDrop::new(device.agent.enter_unwatched()));
+            holds_pass()
+        })
+    })
 }
 
 /// Whether it may matter what the call that has just run has submitted. Another thread may have
@@ -84,5 +87,5 @@ fn needs_submission(device: &Device) -> bool {
 
 #[inline]
 pub fn leave() {
-    drop(ManuallyDrop::into_inner(HELD.take()));
+    guard::inside(|| drop(ManuallyDrop::into_inner(HELD.take())));
 }

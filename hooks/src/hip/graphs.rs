@@ -38,6 +38,10 @@ thread_local! {
     static IN_PLAIN_LAUNCH: Cell<bool> = const { Cell::new(false) };
 }
 
+pub fn find_functions() {
+    _ = (NODES.get(), TYPE.get(), CHILD.get());
+}
+
 /// Whether a callback's packet that this thread sees now is sure to be HIP's. Threads share
 /// queues, so it could also be another thread's.
 pub fn is_own_callback() -> bool {

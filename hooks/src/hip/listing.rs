@@ -27,6 +27,10 @@ thread_local! {
     static ASKING: Cell<bool> = const { Cell::new(false) };
 }
 
+pub fn find_functions() {
+    _ = (ATTRIBUTES.get(), RANGE.get());
+}
+
 /// Whether this thread is in [`lists`], where the HSA runtime must seem to know no address.
 ///
 /// For any address that it does know, HIP would make a stand-in allocation. Once that exists,

@@ -11,7 +11,8 @@ pub use blit::{Blit, GRID_SYNC_BYTES, PATTERN_BYTES, decode_copy};
 pub use graphs::is_own_callback;
 pub use listing::{is_being_asked, lists};
 
-use crate::signals;
+use crate::interpose::find_library;
+use crate::stack;
 use rangereplay_engine::reason::{Cause, Reason};
 use std::cell::Cell;
 
@@ -26,6 +27,21 @@ pub fn current_call() -> Option<&'static str> {
     CURRENT_CALL.get()
 }
 
+/// Whether this thread is in any HIP call, and so may hold HIP's locks. Safe in a signal handler.
+pub fn is_on_stack() -> bool {
+    stack::any(|frame| {
+        find_library(|library| library.contains(frame.address).then(|| library.is_one_of(&[LIBRARY]))) == Some(true)
+    })
+}
+
+/// For when HIP starts. A first look-up takes the loader's lock, which a library's constructor may
+/// later hold while it waits for the thread that calls.
+pub fn find_functions() {
+    table::find_functions();
+    graphs::find_functions();
+    listing::find_functions();
+}
+
 /// A reason that names the HIP call if it is known, and otherwise what was seen of it.
 pub fn reason(cause: Cause, seen: &str) -> Reason {
     Reason::new(cause, current_call().unwrap_or(seen))
@@ -35,6 +51,5 @@ fn within<R>(call: &'static str, theirs: impl FnOnce() -> R) -> R {
     let outer = CURRENT_CALL.replace(Some(call));
     let result = theirs();
     CURRENT_CALL.set(outer);
-    signals::deliver_kept();
     result
 }

@@ -1,8 +1,7 @@
-//! The HIP calls that we export, so that allocations and reasons have the program's words for them,
-//! and a deferred signal can wait until HIP has let go of its locks.
+//! The HIP calls that we export, so that allocations and reasons have the program's words for them.
 //!
 //! An export captures the callers of every version of a symbol, so only calls that have ever had
-//! one version belong here. Their arguments are integers, which are passed on unread.
+//! one version belong here. Each takes at most six integers, which are passed on unread.
 
 use super::graphs::{calls_back, destroys, instantiates, launches};
 use super::{LIBRARY, within};
@@ -16,6 +15,8 @@ use std::ffi::c_int;
 
 /// `hipErrorSharedObjectSymbolNotFound`, for a program that finds our export and has no HIP.
 const NOT_FOUND: c_int = 302;
+
+type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64) -> c_int;
 
 /// Only gives its name to what it does.
 fn named(_call: &str, _arguments: [u64; 2], theirs: impl FnOnce() -> c_int) -> c_int {
@@ -53,43 +54,34 @@ fn frees(call: &str, [start, _]: [u64; 2], theirs: impl FnOnce() -> c_int) -> c_
     theirs()
 }
 
-/// `names => handler, policy, "note"`. A call whose arguments fill more than six words names the others.
 macro_rules! hooks {
-    ($($($call:ident $(($($more:ident)*))?)|+ => $ours:ident, $policy:expr, $note:literal;)*) => {
-        pub const HOOKS: &[Hook] = &[$($(Hook::new(stringify!($call), $policy, $note),)+)*];
-        $($(export!($call, $ours $($(, $more)*)?);)+)*
-    };
-}
+    ($($call:ident => $ours:ident, $policy:expr, $note:literal;)*) => {
+        pub const HOOKS: &[Hook] = &[$(Hook::new(stringify!($call), $policy, $note),)*];
 
-macro_rules! export {
-    ($call:ident, $ours:ident $(, $more:ident)*) => {
-        export!($call: $ours, a, b; c, d, e, f $(, $more)*);
-    };
-    ($call:ident: $ours:ident, $a:ident, $b:ident; $($rest:ident),*) => {
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $call($a: u64, $b: u64, $($rest: u64),*) -> c_int {
-            type Function = unsafe extern "C" fn(u64, u64, $($rest: u64),*) -> c_int;
-            // SAFETY: the first six go in registers, where a function ignores those it does not take.
-            static NEXT: Next<Function> = unsafe { Next::new(symbol!($call), &[LIBRARY]) };
-            let Some(next) = NEXT.get() else { return NOT_FOUND };
-            // SAFETY: the program's own call.
-            within(stringify!($call), || $ours(stringify!($call), [$a, $b], || unsafe { next($a, $b, $($rest),*) }))
+        #[allow(non_upper_case_globals)]
+        mod next {
+            use super::*;
+
+            // SAFETY: integers go in registers, where a function ignores those it does not take.
+            $(pub static $call: Next<Function> = unsafe { Next::new(symbol!($call), &[LIBRARY]) };)*
         }
+
+        pub(super) fn find_functions() {
+            $(next::$call.get();)*
+        }
+
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $call(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64) -> c_int {
+                let Some(next) = next::$call.get() else { return NOT_FOUND };
+                // SAFETY: the program's own call.
+                within(stringify!($call), || $ours(stringify!($call), [a, b], || unsafe { next(a, b, c, d, e, f) }))
+            }
+        )*
     };
 }
 
 hooks! {
-    hipLaunchKernel(g h) | hipLaunchKernel_spt(g h) | hipExtLaunchKernel(g h i j k) => named, Record, "";
-    hipModuleLaunchKernel(g h i j k) | hipExtModuleLaunchKernel(g h i j k l m n) => named, Record, "";
-    hipLaunchCooperativeKernel(g h) | hipLaunchCooperativeKernel_spt(g h) => named, Record, "";
-    hipModuleLaunchCooperativeKernel(g h i j) => named, Record, "";
-    hipMemcpy | hipMemcpy_spt | hipMemcpyAsync | hipMemcpyAsync_spt | hipMemcpyWithStream => named, Record, "";
-    hipMemcpyHtoD | hipMemcpyDtoH | hipMemcpyDtoD => named, Record, "";
-    hipMemcpyHtoDAsync | hipMemcpyDtoHAsync | hipMemcpyDtoDAsync => named, Record, "";
-    hipMemcpyToSymbol | hipMemcpyToSymbolAsync | hipMemcpyFromSymbol | hipMemcpyFromSymbolAsync => named, Record, "";
-    hipMemcpy2D(g) | hipMemcpy2DAsync(g h) | hipMemcpy3D | hipMemcpy3DAsync => named, Record, "";
-    hipMemset | hipMemset_spt | hipMemsetAsync | hipMemsetAsync_spt | hipMemset2D | hipMemset2DAsync => named, Record, "";
-    hipMemsetD8 | hipMemsetD8Async | hipMemsetD32 | hipMemsetD32Async => named, Record, "";
     hipMalloc => allocates, Track, "";
     hipMallocPitch => allocates, Track, "";
     hipExtMallocWithFlags => allocates, Track, "fine-grained memory counts as pinned";

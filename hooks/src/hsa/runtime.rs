@@ -8,7 +8,7 @@ use super::memory::allocation::Locks;
 use super::memory::virtual_memory::Physical;
 use super::signal::Promises;
 use super::{api, event_thread, newer, table, topology};
-use crate::{guard, process};
+use crate::{guard, hip, process};
 use parking_lot::Mutex;
 use rangereplay_engine::agent::Agent;
 use rangereplay_engine::engine::Engine;
@@ -100,6 +100,7 @@ pub fn devices() -> Result<Vec<Arc<Device>>, String> {
 /// The HSA runtime calls this, with its own tables.
 #[unsafe(export_name = "OnLoad")]
 unsafe extern "C" fn on_load(tables: &HsaApiTable, _version: u64, _failed: u64, _names: *const *const c_char) -> bool {
+    hip::find_functions();
     let mut loaded = LOADED.lock();
     // Saving tables that are hooked already would have each hook call itself.
     if loaded.is_some() {

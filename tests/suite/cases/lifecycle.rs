@@ -37,12 +37,17 @@ fn endings(suite: &mut Suite) {
     }
 
     // The runtime holds its own locks around the replay.
-    for mode in ["saved-after-a-launch", "saved-after-a-free", "saved-after-a-copy"] {
+    for mode in ["saved-after-a-launch", "saved-once-after-a-launch", "saved-after-a-free", "saved-after-a-copy"] {
         suite.case(mode, move |t| {
             let run = t.verify().marked().options("--passes 20").run(&format!("lifecycle {mode}"));
             run.program_passes().exits(7).range("open").is("replayed");
         });
     }
+
+    suite.case_on(Vendor::Amd, "launch-waits-for-its-handler", |t| {
+        let verify = t.verify().marked().options("--passes 20").env("HIP_LAUNCH_BLOCKING", "1");
+        verify.run("lifecycle launch-waits-for-its-handler").passes().range("open").has("Dispatch_Count", 503);
+    });
 
     suite.case("keeps-its-handlers", |t| {
         t.profile().marked().run("lifecycle keeps-its-handlers").passes().range("finished").is_replayed(2);
@@ -91,6 +96,12 @@ fn guests(suite: &mut Suite) {
         let run =
             t.profile().marked().options("--device-budget 0").env("LIBRARY", &library).run("lifecycle constructor");
         assert_eq!(run.passes().range("constructor").is_replayed(2).0.text("Tier"), "host");
+    });
+
+    suite.case_on(Vendor::Amd, "a-constructor-waits-for-a-thread", |t| {
+        let library = t.build("programs/lifecycle.hip", &["-shared", "-fPIC", "-DLIBRARY"]);
+        let run = t.profile().marked().env("LIBRARY", &library).run("lifecycle constructor-waits-for-a-thread");
+        run.passes().range("thread").is_replayed(2);
     });
 
     suite.case("a-program-with-no-gpu", |t| {

@@ -4,18 +4,27 @@
 //! pass the gate unseen and find memory rolled back. So for the length of a replay each handler has
 //! a stand-in, which sends such a thread its signal again as it leaves the hook. Blocking signals
 //! would not do: they would go to a runtime's threads, and new threads would inherit the mask.
+//!
+//! Our hook may lie inside a HIP call, whose locks the handler would wait for, if only by `exit`. No
+//! hook sees such a call return, so the thread is interrupted again until it is found outside.
+
+mod reminder;
 
 use crate::{cuda, guard, hip};
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, sigaction, siginfo_t};
-use parking_lot::Mutex;
+use nix::errno::Errno;
+use reminder::Reminder;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{mem, ptr};
 
 /// Those by which a user, a scheduler or a timer asks a program to stop or to save its work. Garbage
 /// collectors stop every thread with others, and a replay could then wait for a lock that one holds.
 const REQUESTS: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM];
+
+/// A call may wait for the handler itself, so after this many reminders, about 0.1 s, it runs there.
+const MAX_REMINDERS: u32 = 1500;
 
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -28,7 +37,8 @@ const STAND_INS: &[Handler] = stand_ins!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 /// Each stand-in keeps its handler for good, in case another thread has read it back and keeps it.
 static THEIRS: [OnceLock<sigaction>; STAND_INS.len()] = [const { OnceLock::new() }; STAND_INS.len()];
 
-static REPLAYS: Mutex<usize> = Mutex::new(0);
+/// A stand-in may take this lock, so it is one that never allocates, and is held only inside a hook.
+static DEFERRALS: Mutex<usize> = Mutex::new(0);
 
 #[derive(Clone, Copy)]
 struct Kept {
@@ -36,23 +46,39 @@ struct Kept {
     details: Option<siginfo_t>,
 }
 
+/// A thread's wait for its HIP call to return. It counts as a [`Deferral`].
+#[derive(Clone, Copy)]
+struct Wait {
+    reminder: Reminder,
+    reminders: u32,
+}
+
 thread_local! {
+    /// Whether there are kept signals that no reminder is due for.
     static HAS_KEPT: Cell<bool> = const { Cell::new(false) };
     static KEPT: [Cell<Option<Kept>>; REQUESTS.len()] = const { [const { Cell::new(None) }; REQUESTS.len()] };
+    static WAIT: Cell<Option<Wait>> = const { Cell::new(None) };
 }
 
 unsafe extern "C-unwind" fn stand_in<const PLACE: usize>(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
     let Some(action) = THEIRS[PLACE].get() else { return };
-    match REQUESTS.iter().position(|&request| request == signal).filter(|_| guard::is_inside()) {
-        Some(request) => {
-            // SAFETY: with this flag, the handler would have read them too.
-            let details = if action.sa_flags & libc::SA_SIGINFO != 0 { unsafe { details.as_ref() } } else { None };
-            KEPT.with(|kept| kept[request].set(Some(Kept { action, details: details.copied() })));
-            HAS_KEPT.set(true);
-        }
+    let request = REQUESTS.iter().position(|&request| request == signal);
+    let Some(request) = request.filter(|&request| guard::is_inside() || kept(request).is_some()) else {
         // SAFETY: the program's own handler, which ignores any arguments that it does not take.
-        None => unsafe { mem::transmute::<usize, Handler>(action.sa_sigaction)(signal, details, context) },
+        return unsafe { mem::transmute::<usize, Handler>(action.sa_sigaction)(signal, details, context) };
+    };
+    // A reminder, or a repeat, merges with the first, as it would if that were pending.
+    if kept(request).is_none() {
+        // SAFETY: with this flag, the handler would have read them too.
+        let details = if action.sa_flags & libc::SA_SIGINFO != 0 { unsafe { details.as_ref() } } else { None };
+        KEPT.with(|kept| kept[request].set(Some(Kept { action, details: details.copied() })));
     }
+    HAS_KEPT.set(true);
+    deliver_kept();
+}
+
+fn kept(request: usize) -> Option<Kept> {
+    KEPT.with(|kept| kept[request].get())
 }
 
 /// Gives the action before.
@@ -94,22 +120,22 @@ fn stand_in_for(action: &sigaction) -> Option<usize> {
 /// The stand-ins are in place while any of these exists.
 pub struct Deferral(());
 
+fn count_deferrals(change: isize) {
+    let mut deferrals = DEFERRALS.lock().unwrap_or_else(PoisonError::into_inner);
+    *deferrals = deferrals.saturating_add_signed(change);
+    replace_handlers(if *deferrals == 0 { handler_behind } else { stand_in_for });
+}
+
 impl Deferral {
     pub fn begin() -> Self {
-        let mut replays = REPLAYS.lock();
-        *replays += 1;
-        replace_handlers(stand_in_for);
+        count_deferrals(1);
         Self(())
     }
 }
 
 impl Drop for Deferral {
     fn drop(&mut self) {
-        let mut replays = REPLAYS.lock();
-        *replays -= 1;
-        if *replays == 0 {
-            replace_handlers(handler_behind);
-        }
+        count_deferrals(-1);
     }
 }
 
@@ -123,26 +149,48 @@ pub fn deliver_kept() {
 
 #[cold]
 fn send_again() {
-    // A handler's `exit` would wait for this thread's own ticket, or for a lock that HIP holds.
-    if guard::is_inside() || cuda::holds_ticket() || hip::current_call().is_some() {
+    // A handler's `exit` would wait for this thread's own ticket.
+    if guard::is_inside() || cuda::holds_ticket() {
         return;
     }
-    HAS_KEPT.set(false);
-    for (request, signal) in REQUESTS.into_iter().enumerate() {
-        let Some(Kept { action, details }) = KEPT.with(|kept| kept[request].take()) else { continue };
-        // The stand-in has used up this handler's one call.
-        if action.sa_flags & libc::SA_RESETHAND != 0 {
-            install(signal, Some(action));
+    let errno = Errno::last_raw();
+    if !guard::inside(wait_for_hip) {
+        for (request, signal) in REQUESTS.into_iter().enumerate() {
+            KEPT.with(|kept| kept[request].take()).inspect(|kept| send(signal, kept.details));
         }
-        let (process, thread) = (std::process::id(), nix::unistd::gettid().as_raw());
-        // SAFETY: a thread may send itself any signal, with any details.
-        unsafe {
-            match details {
-                Some(details) => {
-                    _ = libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, &raw const details)
-                }
-                None => _ = libc::raise(signal),
+    }
+    Errno::set_raw(errno);
+}
+
+/// Whether the kept signals are left to a reminder.
+fn wait_for_hip() -> bool {
+    let before = WAIT.take().inspect(|wait| wait.reminder.delete());
+    HAS_KEPT.set(false);
+    let signals = || (0..).zip(REQUESTS).filter_map(|(request, signal)| Some((signal, kept(request)?.action)));
+    for (signal, action) in signals().filter(|(_, action)| action.sa_flags & libc::SA_RESETHAND != 0) {
+        // The stand-in has used up this handler's one call.
+        install(signal, Some(action));
+    }
+    let reminders = before.map_or(0, |wait| wait.reminders) + 1;
+    let signal = signals().next().filter(|_| reminders <= MAX_REMINDERS && hip::is_on_stack());
+    count_deferrals(isize::from(signal.is_some()) - isize::from(before.is_some()));
+    // Set last, so that the program gets most of the delay.
+    WAIT.set(signal.and_then(|(signal, _)| Some(Wait { reminder: Reminder::set(signal)?, reminders })));
+    if signal.is_some() && WAIT.get().is_none() {
+        count_deferrals(-1);
+    }
+    WAIT.get().is_some()
+}
+
+fn send(signal: c_int, details: Option<siginfo_t>) {
+    let (process, thread) = (std::process::id(), nix::unistd::gettid().as_raw());
+    // SAFETY: a thread may send itself any signal, with any details.
+    unsafe {
+        match details {
+            Some(details) => {
+                _ = libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, &raw const details)
             }
+            None => _ = libc::raise(signal),
         }
     }
 }
