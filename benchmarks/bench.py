@@ -191,13 +191,15 @@ class Bench:
         self.judge("within 15% of CUPTI alone", ours.seconds <= 1.15 * alone)
 
     def idle(self) -> None:
-        listener = overhead.Kind(["env", f"CUDA_INJECTION64_PATH={self.listener}"], "the listener is subscribed", 3)
-        ours = overhead.Kind([self.command, "profile", "--marked", "--"], "the program has no markers")
-        native, (floor, excess) = overhead.measure([*self.train, "unmarked"], [listener, ours])
-        print(f"a step outside any range: native {native * 1e3:.2f} ms")
-        for name, (mean, error) in (("CUPTI alone", floor), ("ours", excess)):
-            print(f"  {name}: {mean:+.2%}, with a standard error of {error:.2%}")
-        self.judge("within 3% of native", excess[0] <= 0.03)
+        injection = f"CUDA_INJECTION64_PATH={self.listener}"
+        listener = overhead.Kind(["env", injection], "the listener is subscribed", copies=3)
+        ours = overhead.Kind([self.command, "profile", "--marked", "--"], "the program has no markers", status=4)
+        native = overhead.measure([*self.train, "unmarked"], [listener, ours])
+        print(f"a step outside any range: native {statistics.median(native.seconds) * 1e3:.2f} ms")
+        for name, kind in (("CUPTI alone", listener), ("ours", ours)):
+            excess, error, overall = kind.against(native)
+            print(f"  {name}: {excess:+.2%}, with a standard error of {error:.2%}; the mean step {overall:+.2%}")
+        self.judge("within 3% of native", ours.against(native)[0] <= 0.03)
 
     def allocations(self) -> None:
         # 100,000 pieces are 1.5 GiB, so the two hold about the same bytes.

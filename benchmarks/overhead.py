@@ -8,6 +8,8 @@ import contextlib
 import math
 import os
 import random
+import select
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -16,10 +18,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BATCHES, NATIVE_COPIES, ROUNDS = 3, 6, 30
+TIME_LIMIT = 120
 
 
 class NotMeasured(Exception):
-    """A process died, or ran without its tool."""
+    """A process failed, or ran without its tool."""
 
 
 @dataclass
@@ -27,31 +30,49 @@ class Kind:
     prefix: Sequence[object]
     # What it writes to standard error only if the tool was in place.
     proof: str
+    status: int = 0
     # In each batch.
     copies: int = NATIVE_COPIES
     # For each process, its step's time against the others' in the same round.
     paces: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+
+    def against(self, native: "Kind") -> tuple[float, float, float]:
+        """The excess of the median step, its standard error, and the excess of the mean step."""
+        base = statistics.mean(native.paces)
+        error = math.sqrt(sum(statistics.variance(kind.paces) / len(kind.paces) for kind in (native, self))) / base
+        overall = statistics.mean(self.seconds) / statistics.mean(native.seconds) - 1
+        return statistics.mean(self.paces) / base - 1, error, overall
 
 
 def step(process: subprocess.Popen[str]) -> float:
     assert process.stdin and process.stdout
-    print(file=process.stdin, flush=True)
-    if not (line := process.stdout.readline()):
-        raise NotMeasured(f"{process.args!r} ended early")
-    return float(line)
+    try:
+        print(file=process.stdin, flush=True)
+        is_ready = select.select([process.stdout], [], [], TIME_LIMIT)[0]
+        return float(process.stdout.readline() if is_ready else "nothing in time")
+    except (ValueError, BrokenPipeError) as error:
+        raise NotMeasured(f"{process.args!r} gave no time: {error}") from error
 
 
-def run_batch(program: Sequence[object], kinds: list[Kind], shuffle: random.Random, folder: Path) -> list[float]:
-    """Adds a pace for one process of each of `kinds`, and gives each round's median time."""
+def kill_group(process: subprocess.Popen[str]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def run_batch(program: Sequence[object], kinds: list[Kind], shuffle: random.Random, folder: Path) -> None:
+    """Times one process for each of `kinds`."""
     logs = [folder / f"{number}.log" for number in range(len(kinds))]
     # The step uses no OpenMP, but setting it up does, and so many spinning pools would take most of the time.
-    options = {"cwd": folder, "text": True, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+    options = {"cwd": folder, "text": True, "start_new_session": True, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
     with contextlib.ExitStack() as stack:
         processes = []
         for kind, log in zip(kinds, logs, strict=True):
             words = [str(word) for word in [*kind.prefix, *program]]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stack.enter_context(log.open("w"))}
-            processes.append(stack.enter_context(subprocess.Popen(words, **options, **pipes)))
+            processes.append(subprocess.Popen(words, **options, **pipes))
+            stack.callback(kill_group, processes[-1])
         for process in processes:
             step(process)
         rounds = []
@@ -64,27 +85,25 @@ def run_batch(program: Sequence[object], kinds: list[Kind], shuffle: random.Rand
             rounds.append(times)
         for process in processes:
             process.stdin.close()
+        for process in processes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(TIME_LIMIT)
     usual = [statistics.median(times.values()) for times in rounds]
     for kind, process, log in zip(kinds, processes, logs, strict=True):
-        if kind.proof not in log.read_text():
-            raise NotMeasured(f"{process.args!r} did not say {kind.proof!r}:\n{log.read_text()[-1500:]}")
+        said = log.read_text()
+        if process.returncode != kind.status or kind.proof not in said:
+            raise NotMeasured(f"{process.args!r} gave {process.returncode}, or no {kind.proof!r}:\n{said[-1500:]}")
+        kind.seconds += [times[process] for times in rounds]
         kind.paces.append(statistics.median(times[process] / time for times, time in zip(rounds, usual, strict=True)))
-    return usual
 
 
-def measure(program: Sequence[object], tools: list[Kind]) -> tuple[float, list[tuple[float, float]]]:
-    """The native step's seconds, and each tool's excess with its standard error. `program` times a step a line."""
-    native, shuffle, usual = Kind([], ""), random.Random(1), []
+def measure(program: Sequence[object], tools: list[Kind]) -> Kind:
+    """Fills in the times of `tools`, and gives those with no tool. `program` times a step for each input line."""
+    native, shuffle = Kind([], ""), random.Random(1)
     kinds = [kind for kind in (native, *tools) for _ in range(kind.copies)]
     for batch in range(BATCHES):
         with tempfile.TemporaryDirectory() as folder:
-            usual += run_batch(program, shuffle.sample(kinds, len(kinds)), shuffle, Path(folder))
+            run_batch(program, shuffle.sample(kinds, len(kinds)), shuffle, Path(folder))
         paces = [" ".join(f"{pace:.3f}" for pace in kind.paces[-kind.copies :]) for kind in (native, *tools)]
         print(f"batch {batch + 1} of {BATCHES}, each process's pace, native first: {' | '.join(paces)}")
-    base = statistics.mean(native.paces)
-
-    def excess(tool: Kind) -> tuple[float, float]:
-        variance = sum(statistics.variance(kind.paces) / len(kind.paces) for kind in (native, tool))
-        return statistics.mean(tool.paces) / base - 1, math.sqrt(variance) / base
-
-    return statistics.median(usual) * base, [excess(tool) for tool in tools]
+    return native
