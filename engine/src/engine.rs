@@ -28,8 +28,11 @@ use std::time::{Duration, Instant};
 /// What the engine needs to know of the process around it.
 pub trait Host: Send + Sync {
     /// Whether nothing but the calling thread can touch the program's host memory: no other thread
-    /// of its own, and no network adapter or other rank. If in doubt, false.
+    /// of its own, and no network adapter, other rank or asynchronous I/O. If in doubt, false.
     fn alone(&self) -> bool;
+
+    /// Whether the program's code on this thread was called by a GPU runtime, whose work waits for it.
+    fn in_host_callback(&self) -> bool;
 
     /// Who is making the launch that this thread is in. `call` is the back end's name for it.
     fn caller(&self, call: &str) -> Caller;
@@ -149,6 +152,10 @@ impl Engine {
 
     /// A tool gets its answer before the end of its range returns, so its ranges cannot wait.
     fn settle_at_marker(&self, for_tool: bool) {
+        // A window may be draining the very work that waits for this thread. The next launch ends the segment.
+        if !for_tool && self.host.in_host_callback() {
+            return;
+        }
         for agent in self.agents().into_iter().filter(|agent| for_tool || !agent.postponed.load(SeqCst)) {
             drop(Window::quiesce(&[agent], None));
         }

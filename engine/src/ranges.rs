@@ -92,6 +92,7 @@ struct State {
     labels: Arc<Labels>,
     whole_program: bool,
     finished: bool,
+    was_full: bool,
     last_id: RangeId,
     names_seen: HashSet<String>,
 }
@@ -107,7 +108,14 @@ impl Ranges {
         let has_job = settings.job != Job::Nothing;
         let whole_program = has_job && !settings.marked && settings.range_regex.is_none();
         let labels = Arc::new(Labels { chosen: whole_program, ..Labels::default() });
-        let state = State { labels, whole_program, finished: false, last_id: UNMARKED, names_seen: HashSet::new() };
+        let state = State {
+            labels,
+            whole_program,
+            finished: false,
+            was_full: false,
+            last_id: UNMARKED,
+            names_seen: HashSet::new(),
+        };
         Self { state: Mutex::new(state), watched: whole_program.into(), has_job, per: settings.per, writer }
     }
 
@@ -129,7 +137,13 @@ impl Ranges {
         let mut state = self.state.lock();
         let nested = state.labels.ranges.iter().any(|range| range.thread == thread);
         let chosen = self.has_job && matches && !(nested && self.per == Per::Range);
-        if state.finished || state.labels.ranges.len() >= MAX_OPEN || !(chosen || client.is_some()) {
+        let is_full = state.labels.ranges.len() >= MAX_OPEN;
+        if is_full && !std::mem::replace(&mut state.was_full, true) {
+            let problem =
+                format!("{MAX_OPEN} ranges were open at once, so more were ignored; end each range that begins");
+            self.writer.send(Record::Problem(problem));
+        }
+        if state.finished || is_full || !(chosen || client.is_some()) {
             if self.has_job && state.names_seen.len() < MAX_NAMES_SEEN && state.names_seen.insert(name.into()) {
                 self.writer.send(Record::RangeSeen(name.into()));
             }

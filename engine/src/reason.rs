@@ -45,7 +45,9 @@ impl Cause {
             Self::DevicePrintf => "a kernel that calls printf runs once",
             Self::DeviceHeap => "a kernel that uses the device heap runs once",
             Self::SharedMemory => "memory shared with another process is never rolled back",
-            Self::HostVisibleMemory => "pinned or managed memory is not rolled back while others can touch it",
+            Self::HostVisibleMemory => {
+                "pinned or managed memory is not rolled back while the program has another thread, MPI or asynchronous I/O"
+            }
             Self::PeerMemory => "work on another GPU's memory runs once",
             Self::UntrackedMemory => "work on memory outside the snapshot runs once",
             Self::UnknownCall => "a call that is not replayed runs once",

@@ -106,6 +106,10 @@ impl Host for ThisProcess {
         threads::alone()
     }
 
+    fn in_host_callback(&self) -> bool {
+        threads::is_a_runtimes()
+    }
+
     fn caller(&self, call: &str) -> Caller {
         callers::of_this_thread(call)
     }

@@ -37,12 +37,34 @@ const TID_BITS: u32 = 22;
 const TRANSPORTS: &[&str] =
     &["libmpi", "libmpich", "libmpi_cray", "libmpi_gnu", "libucp", "libfabric", "libibverbs", "libxpmem"];
 
-/// Whether every thread but the calling one belongs to a runtime, and no message can arrive.
+/// A process that maps one of these can have the system, or a device, write its memory unasked.
+const ASYNCHRONOUS_IO: [&str; 4] = ["/[aio]", "anon_inode:[io_uring]", "anon_inode:[vfio-device]", "/dev/infiniband/"];
+
+/// Whether nothing but the calling thread can touch the program's memory.
 pub fn alone() -> bool {
-    if find_library(|library| library.is_one_of(TRANSPORTS).then_some(())).is_some() {
-        return false;
-    }
-    let me = u64::from(nix::unistd::gettid().as_raw().cast_unsigned());
+    let has_transport = find_library(|library| library.is_one_of(TRANSPORTS).then_some(())).is_some();
+    !has_transport && has_no_other_thread() && has_no_asynchronous_io()
+}
+
+fn has_no_asynchronous_io() -> bool {
+    let has_none = |maps: &str| !ASYNCHRONOUS_IO.iter().any(|name| maps.contains(name));
+    std::fs::read("/proc/self/maps").is_ok_and(|maps| has_none(&String::from_utf8_lossy(&maps)))
+}
+
+/// If so, and the program's code is running, that is a callback which GPU work may be waiting for.
+pub fn is_a_runtimes() -> bool {
+    let me = own_id();
+    let mut known = RUNTIME_THREADS.iter().map(|slot| slot.load(Relaxed));
+    known.any(|identity| identity % (1 << TID_BITS) == me && Task::read(me).is_ok_and(|task| task.identity == identity))
+}
+
+fn own_id() -> u64 {
+    nix::unistd::gettid().as_raw().cast_unsigned().into()
+}
+
+/// Whether every thread but the calling one belongs to a runtime.
+fn has_no_other_thread() -> bool {
+    let me = own_id();
     let is_harmless = |tid: u64| {
         tid == me
             || match Task::read(tid) {

@@ -56,6 +56,43 @@ void download_to(unsigned *target) {
     expect_words(data, model);
 }
 
+// The length differs from run to run, as it can with atomics. Past it, the list holds null pointers.
+__global__ void make_list(unsigned **list, unsigned *length, unsigned *word, unsigned most) {
+    if (threadIdx.x > 0) return;
+    *length = 1 + (unsigned long long)clock64() * 0x9e3779b97f4a7c15 / 65521 % most;
+    for (unsigned i = 0; i < most; i++) list[i] = i < *length ? word : nullptr;
+}
+
+__global__ void follow(unsigned **list) { atomicAdd(list[threadIdx.x], 1); }
+
+void sized_by_a_download() {
+    constexpr unsigned most = 64;
+    unsigned **list = device_zeros<unsigned *>(most), *length = device_zeros(), *word = device_zeros(), total = 0;
+    {
+        Range range("work");
+        for (int i = 0; i < 8; i++) {
+            make_list<<<1, 64>>>(list, length, word, most);
+            unsigned found = fetch(length);
+            follow<<<1, found>>>(list);
+            total += found;
+        }
+    }
+    EXPECT_EQ(fetch(word), total);
+}
+
+// A memset is part of a range's one row, whichever side of the kernel it is on.
+void memset_first_or_last() {
+    Chain chain;
+    unsigned *data = device_zeros(1 << 16);
+    for (bool is_first : {true, false}) {
+        Range range("work");
+        if (is_first) CHECK(hipMemsetAsync(data, 1, 4 << 16, 0));
+        chain.step();
+        if (!is_first) CHECK(hipMemsetAsync(data, 2, 4 << 16, 0));
+    }
+    chain.check();
+}
+
 // Down, changed by the host, and up again through one buffer.
 void host_reduces() {
     Chain chain;
@@ -258,6 +295,8 @@ int main(int argc, char **argv) {
         {"upload-pinned", [] { upload_from(pinned_words(largest)); }},
         {"download", [] { download_to(Words(largest).data()); }},
         {"download-pinned", [] { download_to(pinned_words(largest)); }},
+        {"sized-by-a-download", sized_by_a_download},
+        {"memset-first-or-last", memset_first_or_last},
         {"host-reduces", host_reduces},
         {"queued-round-trip", queued_round_trip},
         {"in-flight-at-start", in_flight_at_start},

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <string>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <thread>
 
@@ -75,6 +76,22 @@ void alone() {
     EXPECT_EQ(memory.host[0], 11);
     EXPECT_EQ(memory.host[1], 5);
     chain.check();
+}
+
+// With a ring of the system's, a read could land in the memory at any time, though there is no other thread.
+void with_asynchronous_io() {
+    unsigned long ring = 0;
+    EXPECT(syscall(SYS_io_setup, 1, &ring) == 0);
+    Mapping memory = map();
+    Chain chain;
+    {
+        Range range("work");
+        chain.step();
+        increment<<<1, 64>>>(memory.device);
+        chain.step();
+    }
+    chain.check();
+    EXPECT_EQ(memory.host[0], 1);
 }
 
 // Counts in memory[1] until stopped. Fails if a count is undone, or if memory[0] is seen to fall.
@@ -205,6 +222,7 @@ int main(int argc, char **argv) {
         {"alone", alone},
         {"with-thread", with_thread},
         {"indirect-with-thread", indirect_with_thread},
+        {"with-asynchronous-io", with_asynchronous_io},
         {"loader", loader},
         {"with-process", with_process},
         {"device-memory-of-another-process", device_memory_of_another_process},

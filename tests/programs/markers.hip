@@ -116,6 +116,29 @@ void left_open() {
     surrounded([](Chain &) { roctxRangePushA("open"); });
 }
 
+// The callback marks its own work, while the next launch waits for it to end.
+void in_a_host_callback() {
+    Chain chain;
+    hipStream_t stream = new_stream();
+    for (int i = 0; i < 3; i++) {
+        chain.step(stream);
+        auto callback = [](void *) {
+            usleep(20000);
+            Range range("on the host");
+        };
+        CHECK(hipLaunchHostFunc(stream, callback, nullptr));
+    }
+    chain.check();
+}
+
+// More than are kept.
+void never_closed() {
+    Chain chain;
+    chain.step();
+    for (int i = 0; i < 4100; i++) roctxRangePushA("leaked");
+    chain.check();
+}
+
 // The last three steps are still queued when main returns.
 void unmarked() {
     Chain chain;
@@ -138,6 +161,8 @@ int main(int argc, char **argv) {
         {"odd-name", odd_name},
         {"pop-without-push", pop_without_push},
         {"left-open", left_open},
+        {"in-a-host-callback", in_a_host_callback},
+        {"never-closed", never_closed},
         {"unmarked", unmarked},
     });
 }

@@ -2,7 +2,8 @@
 //!
 //! A segment opens at a selected dispatch: the agent is drained and its memory snapshotted. Work is
 //! then recorded as the program runs it, until something cannot join. Settling replays the segment
-//! and reports it. Work that no selected dispatch precedes needs no snapshot, and just runs.
+//! and reports it. Work that no selected dispatch precedes needs no snapshot, and just runs, unless
+//! it is part of a range's one row.
 
 mod reach;
 mod report;
@@ -100,7 +101,7 @@ impl Agent {
                 Err(Obstacle::NeedWindow) => return Step::NeedWindow,
                 Err(Obstacle::End(reason)) => return Step::EndSegment(reason),
             }
-        } else if !selected.contains(&true) {
+        } else if !selected.contains(&true) && !submission.opens_a_row(self) {
             if let Some(reason) = submission.unrepeatable() {
                 self.note_once(&labels, &reason);
             }

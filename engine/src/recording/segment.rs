@@ -53,7 +53,7 @@ impl From<Reason> for Obstacle {
 pub struct OpenSegment {
     pub operations: Vec<Operation>,
     pub snapshot: Snapshot,
-    /// As at its first dispatch. The clients are the same for all the others.
+    /// As at its first operation. The clients are the same for all the others.
     pub labels: Arc<Labels>,
     pub started: u64,
     /// It reaches pinned or managed memory, which the program may change as soon as it runs again.
@@ -77,6 +77,17 @@ impl Submission<'_> {
             Request::Launch(launch) | Request::RuntimeLaunch(launch) => launch.kernel.traits.runs_once.clone(),
             _ => None,
         })
+    }
+
+    /// Whether it has no kernel, but belongs in the one row of a marked range.
+    pub fn opens_a_row(&self, agent: &Agent) -> bool {
+        let is_transfer = |item: &Work| !is_launch(item) && !matches!(item.request, Request::Download(_));
+        let is_marked = self.labels.chosen && !self.labels.ranges.is_empty();
+        agent.engine.settings.per == Per::Range
+            && is_marked
+            && !self.work.is_empty()
+            && self.work.iter().all(is_transfer)
+            && self.unrepeatable().is_none()
     }
 
     /// Why the segments of `peers` must end before it runs, as far as its arguments show.
@@ -147,6 +158,10 @@ impl Submission<'_> {
         }
         Ok(uploads)
     }
+}
+
+fn is_launch(item: &Work) -> bool {
+    matches!(item.request, Request::Launch(_))
 }
 
 /// Programs move data between GPUs through pinned memory, ordered by events alone.
@@ -279,12 +294,15 @@ impl OpenSegment {
         let in_one_piece = self.labels.has_tool() || settings.per == Per::Range;
         let can_wait = agent.postponed.load(SeqCst) && !in_one_piece && !submission.labels.has_tool();
         let long = self.dispatches >= AUTOMATIC_DISPATCHES || !selects && self.unselected_run >= MAX_UNSELECTED;
+        // The host may have sized this launch by what it read. If a pass computed something else, as
+        // atomics can, the kernel would run off its data, and a GPU fault ends the program.
+        let may_be_informed = !self.downloads.is_empty() && submission.work.iter().any(is_launch);
         let due = submission.labels.epoch != self.labels.epoch
             || settings.mode == ReplayMode::Kernel && !self.labels.has_tool()
-            || long && !in_one_piece;
+            || (long || may_be_informed) && !in_one_piece;
         let routine = self.isolated || in_callback() || due && !can_wait;
         // One row for the range must not include what the filters left out.
-        let strays = |(item, &selected): (&Work, &bool)| matches!(item.request, Request::Launch(_)) && !selected;
+        let strays = |(item, &selected): (&Work, &bool)| is_launch(item) && !selected;
         if routine || settings.per == Per::Range && submission.work.iter().zip(submission.selected).any(strays) {
             Err(Obstacle::End(None))
         } else if self.admitted >= MAX_OPERATIONS {

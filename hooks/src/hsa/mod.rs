@@ -18,6 +18,7 @@ mod counted;
 mod counters;
 mod device;
 mod event_thread;
+mod fault;
 mod image;
 mod library;
 mod loader;

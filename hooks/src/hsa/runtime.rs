@@ -137,6 +137,7 @@ unsafe extern "C" fn on_load(tables: &HsaApiTable, _version: u64, _failed: u64, 
         HOOKED.store(Box::into_raw(Box::new(runtime)), Ordering::Release);
         // SAFETY: the caller's promise.
         unsafe { table::install(tables) };
+        super::fault::watch();
     });
     true
 }

@@ -44,6 +44,13 @@ pub fn cases(suite: &mut Suite) {
         run.passes().counts_exactly(&[("step", 2)]).ran_once("work", "increment", "not rolled back");
     });
 
+    suite.case_on(Vendor::Amd, "pinned-with-asynchronous-io", |t| {
+        let run = t.profile().marked().run("host-memory with-asynchronous-io");
+        run.passes().counts_exactly(&[("step", 2)]).ran_once("work", "increment", "asynchronous I/O");
+        // The pinned memory is not even watched.
+        assert!(run.range("work").number("Snapshot_Bytes") < 1 << 16);
+    });
+
     suite.case("a-loader-thread-costs-no-counters", |t| {
         let run = t.profile().marked().run("host-memory loader");
         run.passes().counts_exactly(&[("absorb", 3)]);

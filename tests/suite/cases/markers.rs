@@ -101,6 +101,16 @@ fn shapes(suite: &mut Suite) {
         }
     });
 
+    suite.case("in-a-host-callback", |t| {
+        let run = t.profile().options("--wait-limit 5").run("markers in-a-host-callback");
+        assert_eq!(run.passes().counts_exactly(&[("step", 3)]).ranges_named("on the host").len(), 3);
+    });
+
+    suite.case("too-many-open", |t| {
+        let run = t.profile().run("markers never-closed");
+        assert_eq!(run.passes().says("4096 ranges were open").ranges_named("leaked").len(), 4096);
+    });
+
     suite.case("left-open-at-exit", |t| {
         let run = t.profile().marked().run("markers left-open");
         run.passes().counts_exactly(&[("step", 1)]);

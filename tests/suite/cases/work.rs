@@ -120,6 +120,23 @@ pub fn copies(suite: &mut Suite) {
         ],
     );
 
+    suite.case("sized-by-a-download", |t| {
+        let run = t.verify().marked().options("--passes 4").run("copies sized-by-a-download");
+        run.program_passes().exits(3).range("work").is("replayed").has("Dispatch_Count", 16).has("Segment_Count", 9);
+    });
+
+    suite.case_on(Vendor::Amd, "a-fault-in-a-pass-is-named", |t| {
+        let run = t.profile().marked().options("--per range").run("copies sized-by-a-download");
+        run.exits(134).says("the fault came from a replay");
+    });
+
+    suite.case_on(Vendor::Amd, "memset-first-or-last", |t| {
+        let profile = t.profile().marked().pmc(&[&["SQ_WAVES"]]).options("--per range");
+        let rows = profile.run("copies memset-first-or-last").passes().rows("counter_collection.csv");
+        let waves: Vec<f64> = rows.iter().map(|row| row.text("Counter_Value").parse().unwrap()).collect();
+        assert!(waves[0] > 1.0 && waves == [waves[0]; 2], "{waves:?}");
+    });
+
     suite.case_on(Vendor::Nvidia, "batched", |t| {
         replays(t.profile(), "copies batched", &[("scramble", 1), ("absorb", 2)]);
     });
