@@ -33,7 +33,8 @@ pub fn programs(suite: &mut Suite) {
             let line = format!("random {first} {count}");
             let plain = t.exec().run(&line);
             plain.passes();
-            let replayed = t.profile().groups(1).options(options).run(&line);
+            // On a real GPU, each of its many segments may wait for other cases' turns on the counters.
+            let replayed = t.profile().groups(1).options(options).seconds(150).run(&line);
             replayed.passes().counts_everything().has_no_divergence();
             assert_eq!(digests(&replayed), digests(&plain));
             assert_eq!(replayed.dispatches().len(), printed_count(&replayed, selected));
