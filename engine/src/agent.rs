@@ -37,6 +37,8 @@ pub struct Agent {
     pub(crate) holds_memory: AtomicBool,
     pub(crate) neighbours: Neighbours,
     patience: Mutex<Patience>,
+    /// The same, for drains that nothing depends on.
+    optional_patience: Mutex<Patience>,
     plan: OnceLock<Result<Option<Arc<dyn Plan>>, Reason>>,
 }
 
@@ -62,6 +64,7 @@ impl Agent {
             holds_memory: AtomicBool::new(false),
             neighbours: Neighbours::default(),
             patience: Mutex::new(Patience::Full),
+            optional_patience: Mutex::new(Patience::Short),
             plan: OnceLock::new(),
         }
     }
@@ -209,13 +212,23 @@ impl Agent {
         *patience = most.min(*patience);
     }
 
-    pub(crate) fn drain(&self) -> Result<(), Reason> {
-        let limit = match *self.patience.lock() {
+    fn limit_of(&self, patience: &Mutex<Patience>) -> Duration {
+        match *patience.lock() {
             Patience::Full => self.engine.settings.wait_limit,
             Patience::Short => self.engine.settings.wait_limit / 10,
             Patience::Exhausted => Duration::from_millis(2),
-        };
-        let drained = self.gpu.drain(limit);
+        }
+    }
+
+    /// For a step that can be left out, as it must be if a kernel waits for the call that is held.
+    pub(crate) fn drains_soon(&self) -> bool {
+        let is_drained = self.gpu.drain(self.limit_of(&self.optional_patience)).is_ok();
+        *self.optional_patience.lock() = if is_drained { Patience::Short } else { Patience::Exhausted };
+        is_drained
+    }
+
+    pub(crate) fn drain(&self) -> Result<(), Reason> {
+        let drained = self.gpu.drain(self.limit_of(&self.patience));
         *self.patience.lock() = if drained.is_ok() { Patience::Full } else { Patience::Exhausted };
         drained.map_err(|error| match error {
             GpuError::Timeout(_) => Reason::new(Cause::StillRunning, ""),

@@ -76,6 +76,10 @@ impl Filters {
             && !self.exclude.as_ref().is_some_and(|pattern| pattern.is_match(name))
     }
 
+    pub fn selects_every_launch(&self) -> bool {
+        self.include.is_none() && self.exclude.is_none() && self.iterations.is_none()
+    }
+
     pub fn selects_launch(&self, launch: u64) -> bool {
         self.iterations.as_ref().is_none_or(|iterations| iterations.contains(launch))
     }

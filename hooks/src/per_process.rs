@@ -59,11 +59,12 @@ fn watch_for_forks() {
 
     extern "C" fn in_child() {
         crate::process::forked();
+        crate::signals::forked();
         GENERATION.fetch_add(1, Relaxed);
     }
 
     if !WATCHING.load(Acquire) {
-        // SAFETY: the handler only touches atomics.
+        // SAFETY: the handler only touches atomics and thread-locals.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         WATCHING.store(true, Release);
     }

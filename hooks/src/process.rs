@@ -107,7 +107,7 @@ impl Host for ThisProcess {
     }
 
     fn in_host_callback(&self) -> bool {
-        threads::is_a_runtimes()
+        threads::runtime_started_this_one()
     }
 
     fn caller(&self, call: &str) -> Caller {

@@ -51,8 +51,8 @@ fn has_no_asynchronous_io() -> bool {
     std::fs::read("/proc/self/maps").is_ok_and(|maps| has_none(&String::from_utf8_lossy(&maps)))
 }
 
-/// If so, and the program's code is running, that is a callback which GPU work may be waiting for.
-pub fn is_a_runtimes() -> bool {
+/// The program's code runs on such a thread only as a callback, which GPU work may be waiting for.
+pub fn runtime_started_this_one() -> bool {
     let me = own_id();
     let mut known = RUNTIME_THREADS.iter().map(|slot| slot.load(Relaxed));
     known.any(|identity| identity % (1 << TID_BITS) == me && Task::read(me).is_ok_and(|task| task.identity == identity))

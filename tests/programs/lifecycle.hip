@@ -167,6 +167,29 @@ void launch_waits_for_its_handler() {
     roctxRangePop();
 }
 
+// Every launch replays, so the thread is hardly ever found outside the runtime.
+void stopped_in_a_loop() {
+    static volatile sig_atomic_t stop;
+    Chain chain = start();
+    signal(SIGUSR1, [](int) { stop = 1; });
+    signal_the_first_replay();
+    while (!stop) chain.step();
+    chain.check();
+    printf("steps %u\n", chain.steps);
+}
+
+// The handler must have run by the time that the call returns.
+void handler_reset_after_a_free() {
+    static volatile sig_atomic_t calls;
+    Chain chain = start();
+    for (int i = 0; i < 500; i++) chain.step();
+    signal(SIGUSR1, [](int) { calls = calls + 1; });
+    signal_the_first_replay();
+    CHECK(hipFree(chain.acc));
+    signal(SIGUSR1, SIG_DFL);
+    EXPECT_EQ(calls, 1);
+}
+
 void keeps_its_handlers() {
     void (*handler)(int) = [](int) {};
     signal(SIGINT, handler);
@@ -250,6 +273,8 @@ int main(int argc, char **argv) {
         {"saved-once-after-a-launch", save_in_a_signal_handler<int(SA_SIGINFO | SA_RESETHAND), by_a_launch>},
         {"launch-waits-for-its-handler", launch_waits_for_its_handler},
         {"constructor-waits-for-a-thread", constructor_waits_for_a_thread},
+        {"stopped-in-a-loop", stopped_in_a_loop},
+        {"handler-reset-after-a-free", handler_reset_after_a_free},
         {"keeps-its-handlers", keeps_its_handlers},
         {"failed-exec", failed_exec},
         {"children", children},

@@ -162,12 +162,14 @@ void waits_on_host() {
 }
 
 // The two overlap in the live run. In submission order, one at a time, the first never ends.
-void waits_on_kernel() {
+template <bool downloads> void waits_on_kernel() {
     unsigned *flag = device_zeros(), *woken = device_zeros();
+    unsigned *copy = downloads ? pinned_flag() : nullptr;
     hipStream_t other = new_stream();
     load_kernels();
     between_steps([&](Chain &) {
         wait_for<<<1, 64, 0, stream>>>(flag, woken);
+        if (downloads) CHECK(hipMemcpyAsync(copy, woken, sizeof *copy, hipMemcpyDeviceToHost, other));
         signal_to<<<1, 64, 0, other>>>(flag);
     });
     EXPECT_EQ(fetch(woken), 1);
@@ -254,7 +256,8 @@ int main(int argc, char **argv) {
         {"heap", device_heap},
         {"heap-before-the-range", heap_before_the_range},
         {"waits-on-host", waits_on_host},
-        {"waits-on-kernel", waits_on_kernel},
+        {"waits-on-kernel", waits_on_kernel<false>},
+        {"waits-past-a-download", waits_on_kernel<true>},
         {"persistent", persistent},
 #ifdef __HIPCC__
         {"held-event-thread", waits_beside_a_held_event_thread},

@@ -95,13 +95,15 @@ impl Agent {
             return Step::EndPeerSegments(reason);
         }
 
+        let opens_a_row =
+            || submission.opens_a_row(self) && window.is_none_or(|window| window.is_ok() && self.drains_soon());
         let joined = if let Some(segment) = &mut recorder.segment {
             match segment.accept(self, &submission, window.is_some_and(Result::is_ok)) {
                 Ok(uploads) => Ok(uploads),
                 Err(Obstacle::NeedWindow) => return Step::NeedWindow,
                 Err(Obstacle::End(reason)) => return Step::EndSegment(reason),
             }
-        } else if !selected.contains(&true) && !submission.opens_a_row(self) {
+        } else if !selected.contains(&true) && !opens_a_row() {
             if let Some(reason) = submission.unrepeatable() {
                 self.note_once(&labels, &reason);
             }

@@ -79,12 +79,14 @@ impl Submission<'_> {
         })
     }
 
-    /// Whether it has no kernel, but belongs in the one row of a marked range.
+    /// Whether it only copies or fills, but belongs in the one row of a marked range. With a kernel
+    /// filter, a row is of the chosen kernels, and begins with one.
     pub fn opens_a_row(&self, agent: &Agent) -> bool {
         let is_transfer = |item: &Work| !is_launch(item) && !matches!(item.request, Request::Download(_));
         let is_marked = self.labels.chosen && !self.labels.ranges.is_empty();
         agent.engine.settings.per == Per::Range
             && is_marked
+            && agent.engine.filters.selects_every_launch()
             && !self.work.is_empty()
             && self.work.iter().all(is_transfer)
             && self.unrepeatable().is_none()
@@ -250,7 +252,7 @@ impl OpenSegment {
     /// Lets `submission` join, if it can. `in_window` allows work on the snapshot.
     pub fn accept(&mut self, agent: &Agent, submission: &Submission<'_>, in_window: bool) -> Result<Uploads, Obstacle> {
         let inventory = agent.engine.inventory();
-        self.check_limits(agent, submission)?;
+        self.check_limits(agent, submission, in_window)?;
         submission.unrepeatable().map_or(Ok(()), Err)?;
         let uploads = submission.read_uploads(agent, &self.downloads, self.upload_bytes)?;
 
@@ -288,18 +290,15 @@ impl OpenSegment {
         Ok(uploads)
     }
 
-    fn check_limits(&self, agent: &Agent, submission: &Submission<'_>) -> Result<(), Obstacle> {
+    fn check_limits(&self, agent: &Agent, submission: &Submission<'_>, in_window: bool) -> Result<(), Obstacle> {
         let settings = &agent.engine.settings;
         let selects = submission.selected.contains(&true);
         let in_one_piece = self.labels.has_tool() || settings.per == Per::Range;
         let can_wait = agent.postponed.load(SeqCst) && !in_one_piece && !submission.labels.has_tool();
         let long = self.dispatches >= AUTOMATIC_DISPATCHES || !selects && self.unselected_run >= MAX_UNSELECTED;
-        // The host may have sized this launch by what it read. If a pass computed something else, as
-        // atomics can, the kernel would run off its data, and a GPU fault ends the program.
-        let may_be_informed = !self.downloads.is_empty() && submission.work.iter().any(is_launch);
         let due = submission.labels.epoch != self.labels.epoch
             || settings.mode == ReplayMode::Kernel && !self.labels.has_tool()
-            || (long || may_be_informed) && !in_one_piece;
+            || long && !in_one_piece;
         let routine = self.isolated || in_callback() || due && !can_wait;
         // One row for the range must not include what the filters left out.
         let strays = |(item, &selected): (&Work, &bool)| is_launch(item) && !selected;
@@ -307,6 +306,22 @@ impl OpenSegment {
             Err(Obstacle::End(None))
         } else if self.admitted >= MAX_OPERATIONS {
             Err(Reason::new(Cause::SizeLimit, format!("{MAX_OPERATIONS} operations")).into())
+        } else if in_one_piece || can_wait {
+            Ok(())
+        } else {
+            self.check_downloads(agent, submission, in_window)
+        }
+    }
+
+    /// The host may have sized a launch by what it read. If a pass computed something else, as
+    /// atomics can, the kernel would run off its data, and a GPU fault ends the program.
+    fn check_downloads(&self, agent: &Agent, submission: &Submission<'_>, in_window: bool) -> Result<(), Obstacle> {
+        if self.downloads.is_empty() || !submission.work.iter().any(is_launch) {
+            Ok(())
+        } else if !in_window {
+            Err(Obstacle::NeedWindow)
+        } else if agent.drains_soon() {
+            Err(Obstacle::End(None))
         } else {
             Ok(())
         }

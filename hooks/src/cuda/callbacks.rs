@@ -225,11 +225,13 @@ unsafe fn on_driver_call(id: CUpti_CallbackId, data: &CUpti_CallbackData) {
     unsafe {
         let kept = &mut *data.correlationData;
         if data.callbackSite == CUPTI_API_ENTER {
-            *kept = match () {
-                // The driver's calls to itself need no second ticket.
-                () if holds_ticket() => NOTHING_HELD,
-                () if unwatched::enter(id, data.context) => UNWATCHED,
-                () => before(id, data),
+            // The driver's calls to itself need no second ticket.
+            *kept = if holds_ticket() {
+                NOTHING_HELD
+            } else if unwatched::enter(id, data.context) {
+                UNWATCHED
+            } else {
+                before(id, data)
             };
         } else if *kept == UNWATCHED {
             if unwatched::missed_submission(data.context) {

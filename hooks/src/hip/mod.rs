@@ -12,7 +12,7 @@ pub use graphs::is_own_callback;
 pub use listing::{is_being_asked, lists};
 
 use crate::interpose::find_library;
-use crate::stack;
+use crate::{signals, stack};
 use rangereplay_engine::reason::{Cause, Reason};
 use std::cell::Cell;
 
@@ -27,7 +27,7 @@ pub fn current_call() -> Option<&'static str> {
     CURRENT_CALL.get()
 }
 
-/// Whether this thread is in any HIP call, and so may hold HIP's locks. Safe in a signal handler.
+/// Whether this thread is in any HIP call, and so may hold HIP's locks. It allocates nothing.
 pub fn is_on_stack() -> bool {
     stack::any(|frame| {
         find_library(|library| library.contains(frame.address).then(|| library.is_one_of(&[LIBRARY]))) == Some(true)
@@ -51,5 +51,6 @@ fn within<R>(call: &'static str, theirs: impl FnOnce() -> R) -> R {
     let outer = CURRENT_CALL.replace(Some(call));
     let result = theirs();
     CURRENT_CALL.set(outer);
+    signals::deliver_after_hip();
     result
 }

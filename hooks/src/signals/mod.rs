@@ -6,16 +6,19 @@
 //! would not do: they would go to a runtime's threads, and new threads would inherit the mask.
 //!
 //! Our hook may lie inside a HIP call, whose locks the handler would wait for, if only by `exit`. No
-//! hook sees such a call return, so the thread is interrupted again until it is found outside.
+//! hook sees such a call return, so the main thread, to which outside signals go, is interrupted again
+//! until it is found outside HIP.
 
 mod reminder;
 
 use crate::{cuda, guard, hip};
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, sigaction, siginfo_t};
 use nix::errno::Errno;
+use rangereplay_engine::clock;
 use reminder::Reminder;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{mem, ptr};
 
@@ -23,8 +26,8 @@ use std::{mem, ptr};
 /// collectors stop every thread with others, and a replay could then wait for a lock that one holds.
 const REQUESTS: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM];
 
-/// A call may wait for the handler itself, so after this many reminders, about 0.1 s, it runs there.
-const MAX_REMINDERS: u32 = 1500;
+/// A call may be waiting for the handler itself, so after this long the handler runs there.
+const MAX_WAIT_NS: u64 = 100_000_000;
 
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -46,18 +49,18 @@ struct Kept {
     details: Option<siginfo_t>,
 }
 
-/// A thread's wait for its HIP call to return. It counts as a [`Deferral`].
-#[derive(Clone, Copy)]
+/// A thread's wait for its HIP call to return. The stand-ins stay, to catch the reminder.
 struct Wait {
     reminder: Reminder,
-    reminders: u32,
+    deferral: Deferral,
+    deadline: u64,
 }
 
 thread_local! {
     /// Whether there are kept signals that no reminder is due for.
     static HAS_KEPT: Cell<bool> = const { Cell::new(false) };
     static KEPT: [Cell<Option<Kept>>; REQUESTS.len()] = const { [const { Cell::new(None) }; REQUESTS.len()] };
-    static WAIT: Cell<Option<Wait>> = const { Cell::new(None) };
+    static WAIT: Cell<ManuallyDrop<Option<Wait>>> = const { Cell::new(ManuallyDrop::new(None)) };
 }
 
 unsafe extern "C-unwind" fn stand_in<const PLACE: usize>(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
@@ -154,7 +157,7 @@ fn send_again() {
         return;
     }
     let errno = Errno::last_raw();
-    if !guard::inside(wait_for_hip) {
+    if !guard::inside(leave_to_a_reminder) {
         for (request, signal) in REQUESTS.into_iter().enumerate() {
             KEPT.with(|kept| kept[request].take()).inspect(|kept| send(signal, kept.details));
         }
@@ -162,24 +165,52 @@ fn send_again() {
     Errno::set_raw(errno);
 }
 
-/// Whether the kept signals are left to a reminder.
-fn wait_for_hip() -> bool {
-    let before = WAIT.take().inspect(|wait| wait.reminder.delete());
+/// For a thread whose HIP call is known to have returned, which needs no reminder.
+pub fn deliver_after_hip() {
+    if kept_actions().next().is_some() {
+        send_again();
+    }
+}
+
+/// Called in a new child, which inherits no pending signal and no timer.
+pub fn forked() {
     HAS_KEPT.set(false);
-    let signals = || (0..).zip(REQUESTS).filter_map(|(request, signal)| Some((signal, kept(request)?.action)));
-    for (signal, action) in signals().filter(|(_, action)| action.sa_flags & libc::SA_RESETHAND != 0) {
+    KEPT.with(|kept| kept.iter().for_each(|kept| kept.set(None)));
+    WAIT.set(ManuallyDrop::new(None));
+}
+
+fn kept_actions() -> impl Iterator<Item = (c_int, &'static sigaction)> {
+    (0..).zip(REQUESTS).filter_map(|(request, signal)| Some((signal, kept(request)?.action)))
+}
+
+/// False if the kept signals are to be sent now.
+fn leave_to_a_reminder() -> bool {
+    let earlier = ManuallyDrop::into_inner(WAIT.take()).map(|wait| {
+        drop(wait.reminder);
+        (wait.deadline, wait.deferral)
+    });
+    HAS_KEPT.set(false);
+    for (signal, action) in kept_actions().filter(|(_, action)| action.sa_flags & libc::SA_RESETHAND != 0) {
         // The stand-in has used up this handler's one call.
         install(signal, Some(action));
     }
-    let reminders = before.map_or(0, |wait| wait.reminders) + 1;
-    let signal = signals().next().filter(|_| reminders <= MAX_REMINDERS && hip::is_on_stack());
-    count_deferrals(isize::from(signal.is_some()) - isize::from(before.is_some()));
-    // Set last, so that the program gets most of the delay.
-    WAIT.set(signal.and_then(|(signal, _)| Some(Wait { reminder: Reminder::set(signal)?, reminders })));
-    if signal.is_some() && WAIT.get().is_none() {
-        count_deferrals(-1);
-    }
-    WAIT.get().is_some()
+    let deadline = earlier.as_ref().map_or(clock::now() + MAX_WAIT_NS, |(deadline, _)| *deadline);
+    let wait = signal_to_remind_by(deadline).and_then(|signal| {
+        let deferral = Deferral::begin();
+        drop(earlier);
+        // Set last, so that the program gets most of the delay.
+        Some(Wait { reminder: Reminder::set(signal)?, deferral, deadline })
+    });
+    let is_waiting = wait.is_some();
+    WAIT.set(ManuallyDrop::new(wait));
+    is_waiting
+}
+
+fn signal_to_remind_by(deadline: u64) -> Option<c_int> {
+    // Another thread might end before its reminder, and an alternate stack may be too small to unwind on.
+    let is_main_thread = nix::unistd::gettid() == nix::unistd::getpid();
+    let (signal, _) = kept_actions().find(|(_, action)| action.sa_flags & libc::SA_ONSTACK == 0)?;
+    (is_main_thread && clock::now() < deadline && hip::is_on_stack()).then_some(signal)
 }
 
 fn send(signal: c_int, details: Option<siginfo_t>) {

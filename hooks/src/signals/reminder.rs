@@ -7,7 +7,6 @@ use std::{mem, ptr};
 const DELAY_NS: i64 = 50_000;
 
 /// The kernel's id for the timer. The C library's own timer calls may allocate.
-#[derive(Clone, Copy)]
 pub struct Reminder(c_int);
 
 impl Reminder {
@@ -26,8 +25,10 @@ impl Reminder {
             })
         }
     }
+}
 
-    pub fn delete(self) {
+impl Drop for Reminder {
+    fn drop(&mut self) {
         // SAFETY: the timer is ours.
         unsafe { syscall(SYS_timer_delete, self.0) };
     }

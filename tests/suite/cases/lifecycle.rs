@@ -49,6 +49,16 @@ fn endings(suite: &mut Suite) {
         verify.run("lifecycle launch-waits-for-its-handler").passes().range("open").has("Dispatch_Count", 503);
     });
 
+    suite.case_on(Vendor::Amd, "stopped-in-a-loop", |t| {
+        let run = t.verify().marked().options("--passes 50 --replay-mode kernel").run("lifecycle stopped-in-a-loop");
+        assert!(run.passes().printed("steps").parse::<u32>().unwrap() < 500);
+    });
+
+    suite.case_on(Vendor::Amd, "handler-reset-after-a-free", |t| {
+        let run = t.verify().marked().options("--passes 20").run("lifecycle handler-reset-after-a-free");
+        run.passes().range("open").is_replayed(502);
+    });
+
     suite.case("keeps-its-handlers", |t| {
         t.profile().marked().run("lifecycle keeps-its-handlers").passes().range("finished").is_replayed(2);
     });

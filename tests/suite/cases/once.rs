@@ -58,7 +58,9 @@ fn kernels(suite: &mut Suite) {
 
     suite.case("heap-before-the-range", |t| {
         let run = profile(t, "heap-before-the-range");
-        run.program_passes().has_no_divergence().range("work").has("Dispatch_Count", 1);
+        // HIP's heap is in the snapshot, and CUDA's cannot be.
+        let status = if t.vendor == Vendor::Amd { "replayed" } else { "declined" };
+        run.program_passes().has_no_divergence().range("work").is(status).has("Dispatch_Count", 1);
     });
 
     suite.case_on(Vendor::Nvidia, "surface", |t| {
@@ -78,6 +80,12 @@ fn waits(suite: &mut Suite) {
         let run = profile(t, "waits-on-kernel");
         run.passes().has_sound_counters().ran_once("work", "wait_for", "another kernel");
         assert_eq!(run.dispatches_of("step").len(), 2, "the rest of the range is still counted");
+    });
+
+    // The segment cannot end at the launch that the first kernel waits for.
+    suite.case_on(Vendor::Amd, "waits-past-a-download", |t| {
+        let run = profile(t, "waits-past-a-download");
+        run.passes().counts_exactly(&[("step", 1)]).range("work").gives_reason("does not end when replayed");
     });
 
     suite.case_on(Vendor::Amd, "held-event-thread", |t| {
