@@ -230,6 +230,9 @@ impl Agent {
     pub(crate) fn drain(&self) -> Result<(), Reason> {
         let drained = self.gpu.drain(self.limit_of(&self.patience));
         *self.patience.lock() = if drained.is_ok() { Patience::Full } else { Patience::Exhausted };
+        if drained.is_ok() {
+            *self.optional_patience.lock() = Patience::Short;
+        }
         drained.map_err(|error| match error {
             GpuError::Timeout(_) => Reason::new(Cause::StillRunning, ""),
             other => other.into(),

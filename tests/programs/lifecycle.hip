@@ -134,9 +134,9 @@ template <int flags, void (*end)(unsigned *spare)> void save_in_a_signal_handler
 
 void by_a_marker(unsigned *) { roctxRangePop(); }
 
-// A segment holds 1,024 dispatches.
+// A segment holds 1,024 dispatches, so the last of these ends it.
 void by_a_launch(unsigned *spare) {
-    for (int i = 0; i < 600; i++) step<<<1, 64>>>(spare, i);
+    for (int i = 0; i < 1025 - 502; i++) step<<<1, 64>>>(spare, i);
 }
 
 void by_a_free(unsigned *spare) { CHECK(hipFree(spare)); }

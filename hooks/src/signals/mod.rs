@@ -27,7 +27,7 @@ use std::{mem, ptr};
 const REQUESTS: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM];
 
 /// A call may be waiting for the handler itself, so after this long the handler runs there.
-const MAX_WAIT_NS: u64 = 100_000_000;
+const MAX_WAIT_NS: u64 = 250_000_000;
 
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
 

@@ -85,7 +85,7 @@ fn waits(suite: &mut Suite) {
     // The segment cannot end at the launch that the first kernel waits for.
     suite.case_on(Vendor::Amd, "waits-past-a-download", |t| {
         let run = profile(t, "waits-past-a-download");
-        run.passes().counts_exactly(&[("step", 1)]).range("work").gives_reason("does not end when replayed");
+        run.program_passes().range("work").has("Dispatch_Count", 4).gives_reason("does not end when replayed");
     });
 
     suite.case_on(Vendor::Amd, "held-event-thread", |t| {
