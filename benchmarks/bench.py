@@ -140,8 +140,7 @@ class Bench:
         if peer:
             self.judge(f"{times} times ncu", peer.seconds >= times * ours.seconds)
         if peer and per == "dispatch":
-            counted = ours.instructions[-int(ours.figure("Dispatch_Count")) :]
-            self.judge("instructions within 1% of ncu's", compare_instructions(counted, peer.instructions))
+            self.judge("instructions within 1% of ncu's", compare_instructions(ours.instructions, peer.instructions))
         return ours
 
     def kernels(self) -> None:
