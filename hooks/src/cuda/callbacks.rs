@@ -150,9 +150,7 @@ impl Pending {
 
 /// What must be known of all work, even outside any range.
 fn note_submission(device: &Device, stream: CUstream, launched: Option<CUfunction>) {
-    if device.gpu.is_capturing() {
-        calls::capture::note_submission(device, stream);
-    }
+    calls::capture::note_submission(device, stream);
     // Looking a kernel up notices whether it uses the heap. By now its module has been loaded.
     if let Some(function) = launched.filter(|_| code::heap_is_called()) {
         drop(device.function(function));

@@ -46,10 +46,11 @@ impl Captures {
     }
 }
 
-/// For work that is submitted while a capture is under way.
 pub fn note_submission(device: &Device, stream: CUstream) {
-    let event = device.gpu.enter(|| Event::after(stream)).map(Arc::new);
-    device.gpu.captures.state.lock().latest_work.insert(device.queue(stream), event);
+    if device.gpu.is_capturing() {
+        let event = device.gpu.enter(|| Event::after(stream)).map(Arc::new);
+        device.gpu.captures.state.lock().latest_work.insert(device.queue(stream), event);
+    }
 }
 
 pub fn begin(call: &Call, stream: CUstream) -> Option<Pending> {
