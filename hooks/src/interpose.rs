@@ -84,6 +84,11 @@ impl Library<'_> {
     }
 }
 
+/// Whether `address` lies in a library with one of these names.
+pub fn is_within(address: u64, names: &[&str]) -> bool {
+    find_library(|library| library.contains(address).then(|| library.is_one_of(names))) == Some(true)
+}
+
 /// The first answer of `ask` over the loaded libraries. Unlike `dladdr`, this does not wait for a
 /// `dlopen` whose constructors may be waiting for us.
 pub fn find_library<R>(mut ask: impl FnMut(&Library) -> Option<R>) -> Option<R> {

@@ -4,7 +4,7 @@
 //! counts as "the program's". A runtime starts threads before it loads its tools, so this watches
 //! from the start of every process; it takes no lock and allocates nothing for the program's own.
 
-use crate::interpose::{Next, find_library};
+use crate::interpose::{Next, find_library, is_within};
 use libc::{pthread_attr_t, pthread_t};
 use rangereplay_engine::address::index;
 use std::ffi::{c_int, c_void};
@@ -136,7 +136,7 @@ fn is_in_runtime(routine: u64) -> bool {
     if cached.load(Relaxed) == routine {
         return false;
     }
-    let found = find_library(|library| library.contains(routine).then(|| library.is_one_of(RUNTIMES))) == Some(true);
+    let found = is_within(routine, RUNTIMES);
     if !found {
         cached.store(routine, Relaxed);
     }

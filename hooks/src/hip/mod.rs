@@ -11,7 +11,7 @@ pub use blit::{Blit, GRID_SYNC_BYTES, PATTERN_BYTES, decode_copy};
 pub use graphs::is_own_callback;
 pub use listing::{is_being_asked, lists};
 
-use crate::interpose::find_library;
+use crate::interpose::is_within;
 use crate::{signals, stack};
 use rangereplay_engine::reason::{Cause, Reason};
 use std::cell::Cell;
@@ -29,9 +29,7 @@ pub fn current_call() -> Option<&'static str> {
 
 /// Whether this thread is in any HIP call, and so may hold HIP's locks. It allocates nothing.
 pub fn is_on_stack() -> bool {
-    stack::any(|frame| {
-        find_library(|library| library.contains(frame.address).then(|| library.is_one_of(&[LIBRARY]))) == Some(true)
-    })
+    stack::any(|frame| is_within(frame.address, &[LIBRARY]))
 }
 
 /// For when HIP starts. A first look-up takes the loader's lock, which a library's constructor may
